@@ -1,0 +1,69 @@
+"""What the store holds. Problems, targets and configs are in their canonical text."""
+
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Literal, TypeAlias
+from uuid import uuid4
+
+Basis: TypeAlias = Literal["measured", "estimated"]
+
+# Why a trial has no time. A duplicate has the machine code and launch of an earlier trial.
+Failure: TypeAlias = Literal["compile", "resources", "wrong", "crash", "timeout", "duplicate"]
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+@dataclass(frozen=True)
+class Versions:
+    """What a time was taken with. A field that doesn't apply is empty."""
+
+    kernel: str  # The hash of the family's source.
+    triton: str
+    torch: str
+    driver: str
+
+
+@dataclass(frozen=True)
+class Trial:
+    problem: str
+    target: str
+    config: str
+    basis: Basis
+    versions: Versions
+    time_us: float | None
+    failure: Failure | None = None
+    detail: str = ""  # The failure, in words.
+    code_hash: str = ""  # Equal for configs with the same machine code and launch.
+    id: str = field(default_factory=lambda: uuid4().hex)
+    created: datetime = field(default_factory=now)
+
+
+@dataclass(frozen=True)
+class Finalist:
+    """A verified config, or torch, as timed beside the others at the end of a sweep."""
+
+    config: str
+    time_us: float  # On the device, as under a CUDA graph.
+    noise_us: float = 0.0  # Half the width of that time's confidence interval.
+    host_us: float | None = None  # The cost of launching it from Python.
+
+
+@dataclass(frozen=True)
+class Winner:
+    """The best config for a problem, target and basis, in each of the two ways to call it.
+
+    `graph` is chosen by device time, and `eager` by the larger of device and host time.
+    Either may be torch. `best_kernel` is the fastest of ours, whether or not it won.
+    """
+
+    problem: str
+    target: str
+    basis: Basis
+    graph: Finalist
+    eager: Finalist
+    best_kernel: Finalist | None
+    torch: Finalist | None
+    versions: Versions  # `kernel` covers the families of the finalists above.
+    created: datetime = field(default_factory=now)

@@ -1,0 +1,68 @@
+"""Triton and Gluon under one set of names, whichever version is installed."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias, TypeVar, cast
+
+import triton
+import triton.language as tl
+from triton.experimental import gluon
+from triton.experimental.gluon import language as gl
+from triton.experimental.gluon._runtime import GluonASTSource
+from triton.experimental.gluon.language.nvidia import hopper
+from triton.experimental.gluon.language.nvidia.hopper import async_copy, mbarrier, tma
+from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
+
+from tuner.kernels.dtypes import DTYPES
+
+__all__ = ["GluonASTSource", "async_copy", "gl", "hopper", "mbarrier", "tl", "tma"]
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# What device code works on. Triton refuses `Any` as the annotation of a parameter.
+Tensor: TypeAlias = tl.tensor  # A scalar or a tile in registers.
+Shared: TypeAlias = gl.shared_memory_descriptor
+Tuple: TypeAlias = tl.tuple
+Argument: TypeAlias = tl.core.base_value  # Of a type that depends on the config.
+Layout: TypeAlias = Any
+
+
+def jit(function: F) -> F:
+    """Plain Triton. Gluon can call it too if it names no layout and creates no tile."""
+    return cast(F, triton.jit(function))
+
+
+def gluon_jit(function: F) -> F:
+    return cast(F, gluon.jit(function))
+
+
+def compile_time(function: F) -> F:
+    """Ordinary Python that device code may call with constants."""
+    return cast(F, gluon.constexpr_function(function))
+
+
+# The new names come first, since on Triton 3.9 the old ones exist but raise.
+cp_async = getattr(async_copy, "async_load", None) or async_copy.async_copy_global_to_shared
+tma_load = getattr(tma, "async_load", None) or tma.async_copy_global_to_shared
+tma_store = getattr(tma, "async_store", None) or tma.async_copy_shared_to_global
+barrier = getattr(gl, "barrier", None) or gl.thread_barrier
+
+
+def element_type(dtype: str) -> Any:
+    return tl.dtype(DTYPES[dtype].triton_name)
+
+
+@compile_time
+def shared_layout(box: Any, dtype: Any) -> Layout:
+    """The widest swizzle that fits, which both TMA and the tensor cores can read."""
+    return gl.NVMMASharedLayout.get_default_for(list(box), dtype)
+
+
+@jit
+def await_inputs(early: tl.constexpr) -> None:
+    """For a kernel launched early: wait for the previous one, and let the next one set itself up.
+
+    No thread may touch global memory before this.
+    """
+    if early:
+        gdc_wait()
+        gdc_launch_dependents()

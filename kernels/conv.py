@@ -1,0 +1,142 @@
+"""The problem `out = act(conv2d(x, weight) + bias)`."""
+
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self
+
+from tuner.kernels import notation
+from tuner.kernels.dtypes import canonical_dtype, stored_as
+from tuner.kernels.errors import BadInput
+from tuner.kernels.matmul import Matmul
+from tuner.kernels.problem import MAX_SIZE, TensorProblem
+from tuner.kernels.view import Operands, View
+
+ORDERS = {"nhwc": (0, 2, 3, 1), "nchw": (0, 1, 2, 3)}
+
+
+@dataclass(frozen=True)
+class Conv2d(TensorProblem):
+    """`n` images of `c` x `h` x `w`, and `k` filters of `r` x `s`. Pairs are (height, width)."""
+
+    op: ClassVar[str] = "conv2d"
+
+    n: int
+    c: int
+    h: int
+    w: int
+    k: int
+    r: int
+    s: int
+    stride: tuple[int, ...] = (1, 1)
+    pad: tuple[int, ...] = (0, 0)
+    dilation: tuple[int, ...] = (1, 1)
+    groups: int = 1
+    mixed: str = ""  # The operand, x or weight, that is stored in the other layout than the output.
+
+    def __post_init__(self) -> None:
+        self._settle(dtype=canonical_dtype(self.dtype), layout=self.layout or "nhwc")
+        notation.expect("dtype", self.dtype, ("bf16", "fp16", "fp32", "tf32"), BadInput)
+        notation.expect("layout", self.layout, ORDERS, BadInput)
+        notation.expect("mixed", self.mixed, ("", "x", "weight"), BadInput)
+        self._check(**{key: getattr(self, key) for key in (*"nchwkrs", "groups")})
+        for key, least in ("stride", 1), ("pad", 0), ("dilation", 1):
+            pair = getattr(self, key)
+            if len(pair) not in (1, 2) or not all(least <= x <= MAX_SIZE for x in pair):
+                shown = notation.show(pair)
+                raise BadInput(f"{key} must be one or two numbers from {least} up, not {shown}.")
+            self._settle(**{key: (pair[0], pair[-1])})
+        if self.c % self.groups or self.k % self.groups:
+            raise BadInput(f"groups={self.groups} must divide c={self.c} and k={self.k}.")
+        if min(self.p, self.q) < 1:
+            raise BadInput(f"the {self.r}x{self.s} filter reaches past the padded input.")
+        self._check(**{"padded h": self.h + 2 * self.pad[0], "padded w": self.w + 2 * self.pad[1]})
+        self._check_elements()
+
+    @classmethod
+    def of(
+        cls,
+        operands: Operands,
+        *,
+        layout: str,
+        stride: tuple[int, ...],
+        pad: tuple[int, ...],
+        dilation: tuple[int, ...],
+        groups: int,
+        act: str = "",
+        tf32: bool = False,
+    ) -> Self:
+        """The problem that a call poses. Views have four axes, and `out` is dense in `layout`."""
+        x, weight = operands["x"], operands["weight"]
+        (n, c, h, w), (k, _, r, s) = x.shape, weight.shape
+        inner = ORDERS[layout][-1]
+        mixed = [name for name in ("x", "weight") if not operands[name].is_contiguous_along(inner)]
+        problem = cls(
+            *(n, c, h, w, k, r, s),
+            *(stride, pad, dilation),
+            groups=groups,
+            mixed=mixed[0] if mixed else "",
+            dtype="tf32" if tf32 and x.dtype == "fp32" else x.dtype,
+            layout=layout,
+            bias=int("bias" in operands),
+            act=act,
+        )
+        return problem._aligned_as(operands, {"x": inner, "weight": inner})
+
+    @property
+    def p(self) -> int:
+        """The output's height."""
+        return self._output_size(self.h, self.r, 0)
+
+    @property
+    def q(self) -> int:
+        """The output's width."""
+        return self._output_size(self.w, self.s, 1)
+
+    def _output_size(self, size: int, taps: int, axis: int) -> int:
+        reach = self.dilation[axis] * (taps - 1) + 1
+        return (size + 2 * self.pad[axis] - reach) // self.stride[axis] + 1
+
+    @property
+    def rows(self) -> int:
+        return self.n
+
+    def with_rows(self, rows: int) -> Self:
+        return replace(self, n=rows)
+
+    @property
+    def depth(self) -> int:
+        return self.c // self.groups * self.r * self.s
+
+    def as_matmul(self) -> Matmul | None:
+        """The same work as a Linear layer over pixels, where there is one."""
+        pointwise = (self.r, self.s, self.stride, self.pad, self.groups) == (
+            1,
+            1,
+            (1, 1),
+            (0, 0),
+            1,
+        )
+        pixels = self.n * self.h * self.w
+        if not pointwise or self.layout != "nhwc" or self.mixed or pixels > MAX_SIZE:
+            return None
+        return Matmul(
+            pixels, self.k, self.c, dtype=self.dtype, bias=self.bias, act=self.act, align=self.align
+        )
+
+    def operands(self) -> dict[str, View]:
+        dtype, other = stored_as(self.dtype), "nchw" if self.layout == "nhwc" else "nhwc"
+        shapes = {
+            "x": (self.n, self.c, self.h, self.w),
+            "weight": (self.k, self.c // self.groups, self.r, self.s),
+        }
+        views = [
+            View.dense(
+                x, dtype, shape, ORDERS[other if x == self.mixed else self.layout], self.align
+            )
+            for x, shape in shapes.items()
+        ]
+        if self.bias:
+            views.append(View.dense("bias", dtype, [self.k]))
+        views.append(
+            View.dense("out", dtype, (self.n, self.k, self.p, self.q), ORDERS[self.layout])
+        )
+        return {view.buffer: view for view in views}

@@ -1,0 +1,134 @@
+"""The registry of families, and from text or a problem to their configs."""
+
+import functools
+import hashlib
+import importlib
+import importlib.util
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from tuner.kernels import notation
+from tuner.kernels.config import TORCH, Config, KernelConfig, Partial
+from tuner.kernels.errors import InvalidConfig, Unavailable
+from tuner.kernels.problem import TensorProblem
+from tuner.kernels.target import Target
+
+AnyKernelConfig: TypeAlias = KernelConfig[Any]
+
+# Family `x` is the class `X` in `x/config.py`. Beside it: the other folders that its code is in.
+FAMILIES = {
+    "portable": ("common",),
+}
+# These choose among configs but don't change what one runs, so editing them makes no winner stale.
+ADVISORY_FILES = ("space.py", "estimate.py")
+
+
+def family_class(name: str) -> type[AnyKernelConfig]:
+    if name not in FAMILIES:
+        raise InvalidConfig(f"unknown family {name!r}. Choose from torch, {', '.join(FAMILIES)}.")
+    if importlib.util.find_spec("triton") is None:
+        raise Unavailable("the kernels need Triton, which is not installed and runs on Linux only.")
+    module = importlib.import_module(f"tuner.kernels.{name}.config")
+    family: type[AnyKernelConfig] = getattr(module, name.capitalize())
+    return family
+
+
+@functools.cache
+def source_hash(family: str) -> str:
+    """Changes with a family's code. Empty for any other name."""
+    if family not in FAMILIES:
+        return ""
+    digest, root = hashlib.sha256(), Path(__file__).parent
+    for folder in family, *FAMILIES[family]:
+        for path in sorted((root / folder).glob("*.py")):
+            if path.name not in ADVISORY_FILES:
+                digest.update(path.read_bytes())
+    return digest.hexdigest()[:16]
+
+
+def parse_partial(text: str) -> Partial:
+    name, values = notation.split(text, InvalidConfig)
+    if name == TORCH.family:
+        return Partial(name, notation.typed(TORCH, name, values, InvalidConfig))
+    family = family_class(name)
+    pinned = notation.typed(family, name, values, InvalidConfig)
+    family.check_pinned(pinned)
+    return Partial(name, pinned)
+
+
+def parse_config(text: str) -> Config:
+    """A complete config, such as a stored one. Nothing is inferred."""
+    partial = parse_partial(text)
+    if missing := _missing(partial):
+        raise InvalidConfig(f"{text!r} lacks {', '.join(missing)}.")
+    if partial.family == TORCH.family:
+        return TORCH
+    return family_class(partial.family)(**partial.pinned)
+
+
+def validate(config: Config, problem: TensorProblem, target: Target) -> None:
+    if isinstance(config, KernelConfig):
+        _check_operation(type(config), problem)
+        config.validate(problem, target)
+
+
+def resolve(text: str, problem: TensorProblem, target: Target) -> Config:
+    """A complete config is forced as written; a partial one has the rest inferred."""
+    partial = parse_partial(text)
+    if _missing(partial):
+        return infer(problem, target, partial)
+    config = parse_config(text)
+    validate(config, problem, target)
+    return config
+
+
+def infer(problem: TensorProblem, target: Target, only: Partial | None = None) -> AnyKernelConfig:
+    """The legal config with the lowest estimate."""
+    return min(space(problem, target, only), key=lambda config: config.estimate_us(problem, target))
+
+
+def space(
+    problem: TensorProblem, target: Target, only: Partial | None = None
+) -> list[AnyKernelConfig]:
+    """The legal configs to search, in a fixed order. With none, raises the commonest objection."""
+    legal: list[AnyKernelConfig] = []
+    objections: Counter[tuple[type[Exception], str]] = Counter()
+    for config in dict.fromkeys(_candidates(problem, target, only)):
+        try:
+            config.validate(problem, target)
+        except (InvalidConfig, Unavailable) as error:
+            objections[type(error), str(error)] += 1
+        else:
+            legal.append(config)
+    if not legal:
+        [((kind, message), _)] = objections.most_common(1)
+        raise kind(message)
+    return legal
+
+
+def _candidates(
+    problem: TensorProblem, target: Target, only: Partial | None
+) -> Iterator[AnyKernelConfig]:
+    if only is None:
+        for name in FAMILIES:
+            family = family_class(name)
+            if isinstance(problem, family.solves):
+                yield from family.candidates(problem, target, Partial(name))
+    elif only.family == TORCH.family:
+        raise InvalidConfig("torch has nothing to search: it is a candidate in every sweep.")
+    else:
+        family = family_class(only.family)
+        _check_operation(family, problem)
+        yield from family.candidates(problem, target, only)
+
+
+def _check_operation(family: type[AnyKernelConfig], problem: TensorProblem) -> None:
+    if not isinstance(problem, family.solves):
+        raise InvalidConfig(f"{family.family} is for {family.solves.op}, not {problem.op}.")
+
+
+def _missing(partial: Partial) -> list[str]:
+    owner = TORCH if partial.family == TORCH.family else family_class(partial.family)
+    return [key for key in notation.required(owner) if key not in partial.pinned]

@@ -1,0 +1,53 @@
+"""What a config does for one call, as plain data. The compiler, GPU and emulator all read it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from tuner.kernels.view import View
+
+
+@dataclass(frozen=True)
+class Pointer:
+    """The address of a view's first element."""
+
+    view: View
+
+
+@dataclass(frozen=True)
+class Descriptor:
+    """A TMA descriptor that moves `box`-shaped pieces of a view. Never inside a tuple."""
+
+    view: View
+    box: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Size:
+    """An integer passed at run time. The kernel may rely on `multiple_of` and on nothing else."""
+
+    value: int
+    multiple_of: int = 1
+    wide: bool = False  # 64 bits, not 32.
+
+
+@dataclass(frozen=True)
+class Launch:
+    """One kernel on a one-dimensional grid.
+
+    An argument is a `Pointer`, a `Descriptor`, a `Size`, a tuple or named tuple of arguments, or
+    else a compile-time constant, whose `repr` covers all that the kernel reads from it.
+    """
+
+    kernel: Any  # A Triton or Gluon JIT function.
+    programs: int
+    args: tuple[Any, ...]
+    warps: int
+    max_registers: int | None = None
+    stages: int | None = None  # The depth of plain Triton's own pipeline.
+    early: bool = False  # May start before the previous kernel ends, and calls `await_inputs`.
+
+
+@dataclass(frozen=True)
+class Plan:
+    launches: tuple[Launch, ...]  # In stream order.
+    scratch: tuple[View, ...] = ()  # Allocated for each call, and not initialized.

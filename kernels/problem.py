@@ -1,0 +1,105 @@
+"""What every operation that can be tuned has in common."""
+
+import dataclasses
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar, Self
+
+from tuner.kernels import notation
+from tuner.kernels.dtypes import DTYPES
+from tuner.kernels.errors import BadInput
+from tuner.kernels.notation import Value
+from tuner.kernels.view import VECTOR_BYTES, Operands, View
+
+ACTIVATIONS = ("relu", "gelu", "gelu_tanh", "silu")
+MAX_SIZE = 2**31 - 2**16  # An index, plus one block's overhang, fits 32 bits.
+MAX_ELEMENTS = 2**40
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A frozen value whose `str` is canonical. Search, store and reports need no more than this."""
+
+    op: ClassVar[str]
+
+    def fields(self) -> dict[str, Value]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+    def __str__(self) -> str:
+        return notation.join(self.op, self.fields())
+
+
+@dataclass(frozen=True)
+class TensorProblem(Problem, ABC):
+    """A problem that the built-in families solve: its operands and arithmetic are known."""
+
+    always_shown: ClassVar[tuple[str, ...]] = ("dtype", "layout")
+
+    _: dataclasses.KW_ONLY
+    dtype: str = "bf16"
+    layout: str = ""
+    bias: int = 0
+    act: str = ""
+    align: int = VECTOR_BYTES  # Lower only where addresses are less aligned than the sizes imply.
+
+    @property
+    @abstractmethod
+    def rows(self) -> int:
+        """The size that varies from call to call: tokens, or images."""
+
+    @abstractmethod
+    def with_rows(self, rows: int) -> Self: ...
+
+    @property
+    @abstractmethod
+    def depth(self) -> int:
+        """How many products are summed into each output."""
+
+    @abstractmethod
+    def operands(self) -> dict[str, View]:
+        """The least aligned dense tensors of this problem: inputs in call order, then `out`."""
+
+    @property
+    def flops(self) -> int:
+        out = self.operands()["out"]
+        return 2 * self.depth * out.nbytes // out.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        """Each input read once and the output written once."""
+        return sum(view.nbytes for view in self.operands().values())
+
+    def __str__(self) -> str:
+        defaults = {field.name: field.default for field in dataclasses.fields(self)}
+        values = self.fields()
+        shown = {key: values[key] for key in (*notation.required(self), *self.always_shown)}
+        rest = {key: value for key, value in values.items() if value != defaults[key]}
+        return notation.join(self.op, shown | rest)
+
+    def _settle(self, **values: Value) -> None:
+        """Replace a value with its canonical spelling, during construction."""
+        for key, value in values.items():
+            object.__setattr__(self, key, value)
+
+    def _check(self, **sizes: int) -> None:
+        for key, size in sizes.items():
+            if not 1 <= size <= MAX_SIZE:
+                raise BadInput(f"{key} must be from 1 to {MAX_SIZE}, not {size}.")
+        self._settle(bias=int(self.bias), act="" if self.act == "none" else self.act)
+        notation.expect("dtype", self.dtype, DTYPES, BadInput)
+        notation.expect("bias", self.bias, (0, 1), BadInput)
+        notation.expect("act", self.act, ("", *ACTIVATIONS), BadInput)
+        notation.expect("align", self.align, (1, 2, 4, 8, 16), BadInput)
+        self._settle(align=max(self.align, DTYPES[self.dtype].size))
+
+    def _check_elements(self) -> None:
+        for name, view in self.operands().items():
+            if view.nbytes // view.itemsize > MAX_ELEMENTS:
+                raise BadInput(f"{name} of {self} has more than 2^40 elements.")
+
+    def _aligned_as(self, actual: Operands, axes: dict[str, int]) -> Self:
+        """Lower `align` until no operand of ours allows wider accesses than the actual one."""
+        dense = self.operands()
+        widths = [(actual[x].vector_bytes(i), dense[x].vector_bytes(i)) for x, i in axes.items()]
+        narrower = [found for found, implied in widths if found < implied]
+        return dataclasses.replace(self, align=min(narrower)) if narrower else self

@@ -1,0 +1,77 @@
+"""A tensor as a kernel's planner sees it: geometry and alignment, with no data."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Self, TypeAlias
+
+from tuner.kernels.dtypes import DTYPES
+
+VECTOR_BYTES = 16  # The widest access of one thread, and the alignment that copy engines need.
+
+
+@dataclass(frozen=True)
+class View:
+    buffer: str  # The operand or scratch buffer whose first element the view starts at.
+    dtype: str
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]  # In elements. That of an axis of size 1 means nothing.
+    align: int = VECTOR_BYTES  # The largest power of two, up to 16, that divides the address.
+
+    @classmethod
+    def dense(
+        cls,
+        buffer: str,
+        dtype: str,
+        shape: Sequence[int],
+        order: Sequence[int] | None = None,
+        align: int = VECTOR_BYTES,
+    ) -> Self:
+        """With no gaps. `order` lists the axes from outermost to innermost."""
+        strides, step = [0] * len(shape), 1
+        for axis in reversed(order or range(len(shape))):
+            strides[axis], step = step, step * shape[axis]
+        return cls(buffer, dtype, tuple(shape), tuple(strides), max(align, DTYPES[dtype].size))
+
+    @property
+    def itemsize(self) -> int:
+        return DTYPES[self.dtype].size
+
+    @property
+    def span(self) -> int:
+        """Elements from the first to the last, gaps included."""
+        return 1 + sum((n - 1) * step for n, step in zip(self.shape, self.strides, strict=True))
+
+    @property
+    def nbytes(self) -> int:
+        """Bytes of distinct elements: a broadcast axis counts once."""
+        return self.itemsize * math.prod(
+            n for n, step in zip(self.shape, self.strides, strict=True) if step
+        )
+
+    def is_contiguous_along(self, axis: int) -> bool:
+        return self.shape[axis] == 1 or self.strides[axis] == 1
+
+    def vector_bytes(self, axis: int = -1) -> int:
+        """The widest access along `axis` that is aligned in every row and never crosses its end."""
+        if not self.is_contiguous_along(axis):
+            return self.itemsize
+        axis %= len(self.shape)
+        steps = [s for i, s in enumerate(self.strides) if i != axis and self.shape[i] > 1]
+        return math.gcd(self.align, *(n * self.itemsize for n in (self.shape[axis], *steps)))
+
+    def permute(self, *order: int) -> Self:
+        shape, strides = (tuple(x[axis] for axis in order) for x in (self.shape, self.strides))
+        return replace(self, shape=shape, strides=strides)
+
+    def split(self, axis: int, parts: int) -> Self:
+        """Replace `axis` with two, of which the outer has `parts` entries."""
+        size, stride = self.shape[axis] // parts, self.strides[axis]
+        return replace(
+            self,
+            shape=(*self.shape[:axis], parts, size, *self.shape[axis + 1 :]),
+            strides=(*self.strides[:axis], size * stride, stride, *self.strides[axis + 1 :]),
+        )
+
+
+Operands: TypeAlias = Mapping[str, View]  # By name. The one that is written is `out`.

@@ -1,0 +1,1 @@
+"""Tuned GPU matmul and convolution for PyTorch."""

@@ -1,0 +1,63 @@
+"""What a sweep needs from whatever compiles, checks and times configs."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from tuner.db.records import Basis, Failure, Finalist
+from tuner.kernels.config import Config
+from tuner.kernels.problem import Problem
+from tuner.kernels.target import Target
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """One config's time, or why it has none."""
+
+    config: Config
+    time_us: float | None = None
+    failure: Failure | None = None
+    detail: str = ""
+    code_hash: str = ""
+
+
+@dataclass(frozen=True)
+class Finals:
+    finalists: list[Finalist]
+    rejected: list[Outcome]  # Those that failed on this closer look.
+
+
+class Device(ABC):
+    target: Target
+    basis: Basis
+    driver: str = ""  # Its version, where there is one.
+    width: int = 1  # How many configs it takes at once to keep it busy.
+
+    def prepare(self, problem: Problem, configs: Sequence[Config]) -> None:  # noqa: B027
+        """Start compiling configs that `run` will soon be given. Returns at once."""
+
+    @abstractmethod
+    def run(
+        self, problem: Problem, configs: Sequence[Config], best_us: float | None
+    ) -> Iterator[Outcome]:
+        """One outcome for each config, as it ends. A clear loser to `best_us` is timed briefly.
+
+        A config's fault is an outcome, never an exception. The caller may stop iterating early.
+        """
+
+    @abstractmethod
+    def finals(self, problem: Problem, configs: Sequence[Config]) -> Finals:
+        """Verify the best few, given best first, and time them side by side.
+
+        A device that can time torch adds it. One that estimates stops at the first that passes.
+        """
+
+    def close(self) -> None:  # noqa: B027
+        """End the workers."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

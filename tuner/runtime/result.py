@@ -1,0 +1,21 @@
+"""What runs for a problem, and why."""
+
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from tuner.db.records import Basis
+
+Source: TypeAlias = Literal["pinned", "exact", "nearest", "fallback"]
+
+
+@dataclass(frozen=True)
+class Result:
+    problem: str
+    target: str
+    config: str
+    basis: Basis | None
+    source: Source
+    reason: str
+    time_us: float | None
+    torch_us: float | None  # Only where it was measured.
+    trials: int
