@@ -1,0 +1,54 @@
+"""The `tuner` program: finds the commands, and turns what goes wrong into an exit status.
+
+Each module of `commands/` has a `register(app)`. It imports torch, Triton, Optuna and SQLAlchemy
+only inside its commands, so that `--help` is instant.
+"""
+
+import importlib
+import io
+import pkgutil
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import typer
+
+from tuner.cli import commands, output
+from tuner.cli.output import Status
+from tuner.kernels.errors import TunerError
+
+# Typer exports no name for this class, which is click's or its own depending on the release.
+UsageError: Any = typer.BadParameter.__base__
+
+
+def build_app() -> typer.Typer:
+    app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
+
+    @app.callback(context_settings={"help_option_names": ["-h", "--help"]})
+    def tuner() -> None:
+        """Tune GPU matmul and convolution for PyTorch. Start with: tuner sweep 16x4096x4096"""
+
+    for module in pkgutil.iter_modules(commands.__path__):
+        importlib.import_module(f"{commands.__name__}.{module.name}").register(app)
+    return app
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    for stream in sys.stdout, sys.stderr:
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="replace")
+    words = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: output.warn(str(message))
+            return int(build_app()(words, prog_name="tuner", standalone_mode=False) or Status.DONE)
+    except KeyboardInterrupt:
+        return Status.INTERRUPTED
+    except UsageError as error:
+        output.error(error.format_message())
+    except TunerError as error:
+        output.error(str(error))
+    except OSError as error:
+        output.error(f"{error.filename}: {error.strerror}." if error.filename else str(error))
+    return Status.BAD_INPUT

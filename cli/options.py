@@ -1,0 +1,43 @@
+"""The arguments and options that several commands share."""
+
+from typing import Annotated
+
+import typer
+
+Problems = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="PROBLEM...",
+        help="Problems such as 16x4096x4096, workload files, or hf:ORG/NAME.",
+        show_default=False,
+    ),
+]
+Suites = Annotated[
+    list[str] | None,
+    typer.Option("--suite", metavar="NAME", help="Add a built-in list: headline or quick."),
+]
+Tokens = Annotated[
+    str | None,
+    typer.Option(
+        "--tokens",
+        metavar="LIST",
+        help="Repeat each linear layer at these values of M: 1,16 or 1..256 (powers of two).",
+    ),
+]
+DType = Annotated[
+    str | None,
+    typer.Option("--dtype", metavar="DTYPE", help="The dtype of problems that name none."),
+]
+Db = Annotated[
+    str | None,
+    typer.Option(
+        "--db",
+        metavar="STORE",
+        help="A path or SQLAlchemy URL. Default: $TUNER_DB, else a file in the cache folder.",
+    ),
+]
+TargetName = Annotated[
+    str | None,
+    typer.Option("--target", metavar="GPU", help="Default: the GPU present, else h100."),
+]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON alone on stdout.")]

@@ -1,0 +1,45 @@
+"""Results go to stdout and all else to stderr, so that `--json` leaves JSON alone on stdout."""
+
+from enum import IntEnum
+
+from rich.console import Console, RenderableType
+
+from tuner.reports.export import to_json
+from tuner.reports.terminal import plain
+
+
+class Status(IntEnum):
+    DONE = 0
+    CHECK_FAILED = 1
+    BAD_INPUT = 2
+    INTERRUPTED = 130
+
+
+def console(*, stderr: bool = False) -> Console:
+    """Strings are printed as they are: users' names may look like markup."""
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+
+
+def show(*renderables: RenderableType) -> None:
+    stdout = console()
+    for renderable in renderables:
+        stdout.print(renderable)
+
+
+def show_json(value: object) -> None:
+    """`value` may hold dataclasses, datetimes and paths."""
+    print(to_json(value), flush=True)
+
+
+def note(message: str, style: str = "dim") -> None:
+    """One line on stderr, however long."""
+    line = plain(" ".join(message.splitlines()), style)
+    console(stderr=True).print(line, soft_wrap=True)
+
+
+def warn(message: str) -> None:
+    note(f"warning: {message}", "yellow")
+
+
+def error(message: str) -> None:
+    note(f"error: {message}", "red")
