@@ -1,0 +1,68 @@
+"""What reading gives: distinct problems with call counts, and an account of the other rows."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Self, TypeAlias
+
+from tuner.kernels.errors import BadInput
+from tuner.kernels.problem import TensorProblem
+
+MAX_PROBLEMS = 100_000
+MAX_COUNT = 10**15
+REASONS_SHOWN = 12
+
+
+@dataclass(frozen=True)
+class Skipped:
+    """A well-formed row that can't be tuned."""
+
+    reason: str  # A noun phrase, such as "backward convolution".
+
+
+Entry: TypeAlias = TensorProblem | Skipped
+Row: TypeAlias = tuple[Entry, int]  # With its call count.
+
+
+@dataclass(frozen=True)
+class Workload:
+    counts: Mapping[TensorProblem, int]  # Calls of each problem, in order of first appearance.
+    skipped: Mapping[str, int] = field(default_factory=dict)  # Rows, by reason.
+    groups: Mapping[TensorProblem, str] = field(default_factory=dict)  # A suite's headings.
+
+    @classmethod
+    def of(cls, rows: Iterable[Row]) -> Self:
+        """Merge duplicates, holding one number for each distinct problem or reason."""
+        counts: Counter[TensorProblem] = Counter()
+        skipped: Counter[str] = Counter()
+        for entry, count in rows:
+            if isinstance(entry, Skipped):
+                skipped[entry.reason] += 1
+            else:
+                counts[entry] += count
+            if len(counts) + len(skipped) > MAX_PROBLEMS:
+                raise BadInput(f"a workload may have {MAX_PROBLEMS:,} distinct problems at most.")
+        return cls(dict(counts), dict(skipped))
+
+    @property
+    def problems(self) -> list[TensorProblem]:
+        return list(self.counts)
+
+    @property
+    def skipped_summary(self) -> str:
+        """One line that counts and names the skipped rows. Empty if there are none."""
+        total = sum(self.skipped.values())
+        if not total:
+            return ""
+        shown = Counter(self.skipped).most_common(REASONS_SHOWN)
+        if rest := total - sum(rows for _, rows in shown):
+            shown.append(("other kinds", rest))
+        listed = ", ".join(f"{reason} ({rows})" for reason, rows in shown)
+        return f"skipped {total} row{'s' * (total > 1)} that can't be tuned: {listed}."
+
+
+def counted(entry: Entry, count: int) -> Row:
+    """A row whose count the user wrote."""
+    if not 0 <= count <= MAX_COUNT:
+        raise BadInput(f"count must be from 0 to 10^15, not {count}.")
+    return (entry, count) if count else (Skipped("count of 0"), 0)
