@@ -1,0 +1,63 @@
+"""Random operands for a problem, laid out so that a stray read or write shows."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+
+from tuner.kernels.dtypes import DTYPES, FP8
+from tuner.kernels.integers import round_up
+from tuner.kernels.problem import TensorProblem
+from tuner.kernels.view import VECTOR_BYTES, View
+
+POISON = -1  # With every bit set, an element of any of our types is NaN.
+GUARD_BYTES = 4096
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """A tensor with poison before it, behind it and between its elements."""
+
+    view: View
+    memory: torch.Tensor  # Guards included. As int64, which fills and compares fastest.
+
+    @classmethod
+    def poisoned(cls, view: View, device: torch.device | str) -> Self:
+        nbytes = round_up(view.span * view.itemsize + VECTOR_BYTES + 2 * GUARD_BYTES, 8)
+        return cls(view, torch.full((nbytes // 8,), POISON, dtype=torch.int64, device=device))
+
+    @property
+    def start(self) -> int:
+        """The first element's byte. Its address is no more aligned than the view promises."""
+        return GUARD_BYTES + self.view.align % VECTOR_BYTES
+
+    @property
+    def tensor(self) -> torch.Tensor:
+        view = self.view
+        elements = self.memory.view(getattr(torch, DTYPES[view.dtype].torch_name))
+        return elements.as_strided(view.shape, view.strides, self.start // view.itemsize)
+
+    def guards_are_intact(self) -> bool:
+        raw, end = self.memory.view(torch.int8), self.start + self.view.span * self.view.itemsize
+        return bool((torch.cat([raw[: self.start], raw[end:]]) == POISON).all())
+
+    def clone(self) -> Self:
+        return type(self)(self.view, self.memory.clone())
+
+
+def random_buffers(
+    problem: TensorProblem, device: torch.device | str, seed: int = 0
+) -> dict[str, Buffer]:
+    """Inputs scaled so that outputs are near 1, where fp16 is safe and activations bend."""
+    generator = torch.Generator(device).manual_seed(seed)
+    spread = problem.depth**-0.25
+    buffers = {name: Buffer.poisoned(view, device) for name, view in problem.operands().items()}
+    for name, buffer in buffers.items():
+        distinct = buffer.tensor[tuple(slice(None if s else 1) for s in buffer.view.strides)]
+        if buffer.view.dtype in FP8:  # Its range is narrow, so the scales do the scaling.
+            distinct.copy_(torch.randn(distinct.shape, generator=generator, device=device))
+        elif name.startswith("scale"):
+            distinct.uniform_(0.5 * spread, 1.5 * spread, generator=generator)
+        elif name != "out":
+            distinct.normal_(0, 1 if name == "bias" else spread, generator=generator)
+    return buffers
