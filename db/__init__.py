@@ -1,0 +1,1 @@
+"""The store: trials, winners, pins and misses, in SQLite or PostgreSQL."""

@@ -67,3 +67,34 @@ class Winner:
     torch: Finalist | None
     versions: Versions  # `kernel` covers the families of the finalists above.
     created: datetime = field(default_factory=now)
+
+
+@dataclass(frozen=True)
+class Pin:
+    """A config that a user chose for a problem, over any winner."""
+
+    problem: str
+    target: str
+    config: str
+    created: datetime = field(default_factory=now)
+
+
+@dataclass(frozen=True)
+class Miss:
+    """A problem that running programs met with no exact winner."""
+
+    problem: str
+    target: str
+    calls: int
+    set_aside: str = ""  # Why it is no longer tuned, if it isn't.
+    last_seen: datetime = field(default_factory=now)
+
+
+@dataclass(frozen=True)
+class Contents:
+    """All of a store's records, or a selection of them."""
+
+    winners: tuple[Winner, ...] = ()
+    pins: tuple[Pin, ...] = ()
+    trials: tuple[Trial, ...] = ()
+    misses: tuple[Miss, ...] = ()

@@ -1,0 +1,95 @@
+"""Transactions on a database of today's schema. Whatever fails becomes a `StoreError`."""
+
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from sqlalchemy import Connection, Table, column, inspect, select, table
+from sqlalchemy.exc import SQLAlchemyError, StatementError
+
+from tuner.db.backends import Access, PostgreSQL, SQLite
+from tuner.db.errors import StoreError, StoreMissing
+from tuner.db.location import Location
+from tuner.db.rows import Row
+from tuner.db.schema import REVISIONS, VERSION_TABLE
+
+STORED_REVISION = select(table(VERSION_TABLE, column("version_num")))
+
+
+class Database:
+    def __init__(self, location: Location, *, read_only: bool, wait_s: float) -> None:
+        self.location, self._read_only = location, read_only
+        self._backend: SQLite | PostgreSQL
+        with self._explained():
+            if isinstance(location, Path):
+                self._backend = SQLite(location, wait_s)
+            else:
+                self._backend = PostgreSQL(location, wait_s)
+            self._backend.prepare(create=not read_only)
+        self.insert = self._backend.insert  # Knows `on_conflict_do_update`.
+        with self._begin("read") as connection:
+            revision = self._first_look(connection)
+        if revision == REVISIONS[-1]:
+            return
+        if read_only and revision is None:
+            raise StoreMissing(f"there is no store at {location}: the database is empty.")
+        if read_only:
+            raise StoreError(f"the store {location} has an older format. A sweep upgrades it.")
+        from tuner.db.migrations import upgrade
+
+        with self._begin("write") as connection:
+            self._first_look(connection)  # Another process may have come first.
+            upgrade(connection)
+
+    @contextmanager
+    def transaction(self, access: Access) -> Iterator[Connection]:
+        """All of it is committed, and on disk, or none of it."""
+        if self._read_only and access != "read":
+            raise StoreError(f"the store {self.location} was opened for reading only.")
+        with self._begin(access) as connection:
+            self._revision(connection)  # A newer release may have migrated it since it was opened.
+            yield connection
+
+    def put(self, connection: Connection, into: Table, rows: Sequence[Row]) -> None:
+        """Insert rows, each in place of any with its key."""
+        if rows:
+            insert = self.insert(into)
+            values = {x.name: insert.excluded[x.name] for x in into.c if not x.primary_key}
+            upsert = insert.on_conflict_do_update(index_elements=into.primary_key, set_=values)
+            connection.execute(upsert, rows)
+
+    def _first_look(self, connection: Connection) -> str | None:
+        """The schema's revision, or None where a store may be created."""
+        if inspect(connection).has_table(VERSION_TABLE):
+            return self._revision(connection)
+        if self._backend.is_foreign(connection):
+            raise StoreError(f"{self.location} is not a tuner store: it holds other data.")
+        return None
+
+    def _revision(self, connection: Connection) -> str:
+        revision: str = connection.execute(STORED_REVISION).scalar_one()
+        if revision not in REVISIONS:
+            raise StoreError(
+                f"the store {self.location} is from a newer release (format {revision!r}). "
+                "Upgrade with `pip install -U tiletune`, or use another store."
+            )
+        return revision
+
+    @contextmanager
+    def _begin(self, access: Access) -> Iterator[Connection]:
+        with self._explained(), self._backend.engine.begin() as connection:
+            self._backend.begin(connection, access)
+            yield connection
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        # No error is chained: a traceback could show the arguments of the connection.
+        try:
+            yield
+        except (StatementError, sqlite3.Error) as error:
+            raise self._backend.explain(getattr(error, "orig", error)) from None
+        except (SQLAlchemyError, OSError, ValueError, TypeError) as error:
+            # The last two are how drivers and column types reject a damaged value.
+            cause = str(getattr(error, "strerror", error)).partition("\n")[0].rstrip(".")
+            raise StoreError(f"can't use the store {self.location}: {cause}.") from None

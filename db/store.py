@@ -1,0 +1,165 @@
+"""The store, as sweeps, dispatch and reports use it."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple, TypeVar
+
+from sqlalchemy import Connection, Select, Table, func, select
+
+from tuner.db import schema
+from tuner.db.database import Database
+from tuner.db.location import Where, locate
+from tuner.db.records import Basis, Miss, Pin, Trial, Winner, now
+from tuner.db.rows import MISSES, PINS, TRIALS, WINNERS, Rows, storable
+from tuner.db.snapshot import Snapshot, read_revision, read_snapshot
+
+R = TypeVar("R")
+
+
+class Key(NamedTuple):
+    problem: str
+    target: str
+    basis: Basis
+
+
+class Store:
+    """Each method is one transaction, and raises `StoreError` if it fails.
+
+    No connection is kept, so there is nothing to close, and threads and forks may share a store.
+    A filter that is None matches every row. `str` gives the location, without any password.
+    """
+
+    def __init__(self, where: Where = None, *, read_only: bool = False, wait_s: float = 30) -> None:
+        """Open a path or URL, by default `$TUNER_DB` or else the one in the user's cache folder.
+
+        A writer creates and migrates the store. A reader does neither: it raises `StoreMissing`.
+        After `wait_s` behind another process's lock, any call raises `StoreBusy`.
+        """
+        self.database = Database(locate(where), read_only=read_only, wait_s=wait_s)
+
+    def __str__(self) -> str:
+        return str(self.database.location)
+
+    def add_trial(self, trial: Trial) -> None:
+        """The trial is on disk when this returns."""
+        with self.database.transaction("append") as connection:
+            connection.execute(schema.trials.insert(), TRIALS.encode(trial))
+
+    def trials(
+        self,
+        problem: str | None = None,
+        target: str | None = None,
+        basis: Basis | None = None,
+        *,
+        operation: str | None = None,
+        limit: int | None = None,
+    ) -> list[Trial]:
+        """Oldest first. `operation` is what precedes a problem's colon. `limit` keeps the newest."""
+        column = schema.trials.c
+        query = _matching(select(schema.trials), problem=problem, target=target, basis=basis)
+        if operation is not None:
+            prefix = f"{operation}:"
+            query = query.where(func.substr(column.problem, 1, len(prefix)) == prefix)
+        query = query.order_by(column.created.desc(), column.id.desc()).limit(limit)
+        return self._read(TRIALS, query)[::-1]
+
+    def trial_counts(self, problem: str | None = None, target: str | None = None) -> dict[Key, int]:
+        """Of every version, failures included."""
+        key = [schema.trials.c[name] for name in Key._fields]
+        query = _matching(select(*key, func.count()), problem=problem, target=target).group_by(*key)
+        with self.database.transaction("read") as connection:
+            return {Key(*row[:-1]): row[-1] for row in connection.execute(query)}
+
+    def save_winner(self, winner: Winner, *, replacing: Winner | None = None) -> Winner:
+        """Store a sweep's winner in place of the incumbent that it read. Returns what now stands.
+
+        A winner that another process has saved since then was in neither's finals. If it has the
+        same Triton, torch and driver, their times can be compared, and the faster one stands.
+        """
+        with self.database.transaction("write") as connection:
+            for rival in WINNERS.fetch(connection, _winner_at(*WINNERS.key(winner))):
+                # The kernel hash is left out: it differs with the families among the finalists.
+                comparable = replace(rival.versions, kernel="") == replace(
+                    winner.versions, kernel=""
+                )
+                if rival != replacing and comparable and rival.graph.time_us < winner.graph.time_us:
+                    return rival
+            self.database.put(connection, schema.winners, [WINNERS.encode(winner)])
+        return winner
+
+    def winner(self, problem: str, target: str, basis: Basis) -> Winner | None:
+        return next(iter(self.winners(problem, target, basis)), None)
+
+    def winners(
+        self, problem: str | None = None, target: str | None = None, basis: Basis | None = None
+    ) -> list[Winner]:
+        """Sorted by problem, target and basis."""
+        return sorted(self._read(WINNERS, _winner_at(problem, target, basis)), key=WINNERS.key)
+
+    def snapshot(self, target: str) -> Snapshot:
+        with self.database.transaction("read") as connection:
+            return read_snapshot(connection, target)
+
+    def revision(self, target: str) -> int:
+        """Within one process, changes when the target's winners or pins do. Cheap to poll."""
+        with self.database.transaction("read") as connection:
+            return read_revision(connection, target)
+
+    def pin(self, pin: Pin) -> None:
+        with self.database.transaction("write") as connection:
+            self.database.put(connection, schema.pins, [PINS.encode(pin)])
+
+    def unpin(self, problem: str, target: str) -> bool:
+        """Whether there was a pin."""
+        with self.database.transaction("write") as connection:
+            return bool(_delete(connection, schema.pins, problem, target))
+
+    def pins(self, target: str | None = None) -> list[Pin]:
+        return sorted(self._read(PINS, _matching(select(schema.pins), target=target)), key=PINS.key)
+
+    def add_misses(self, target: str, calls: Mapping[str, int]) -> None:
+        """Add to each problem's count of calls. One that was set aside stays so."""
+        seen = now()
+        with self.database.transaction("append") as connection:
+            insert = self.database.insert(schema.misses)
+            upsert = insert.on_conflict_do_update(
+                index_elements=schema.misses.primary_key,
+                set_={"calls": schema.misses.c.calls + insert.excluded.calls, "last_seen": seen},
+            )
+            # In one order everywhere, so that two programs can't deadlock on each other's rows.
+            misses = [Miss(problem, target, calls[problem], "", seen) for problem in sorted(calls)]
+            if misses:
+                connection.execute(upsert, [MISSES.encode(miss) for miss in misses])
+
+    def misses(self, target: str | None = None) -> list[Miss]:
+        """The most called first, with those set aside."""
+        found = self._read(MISSES, _matching(select(schema.misses), target=target))
+        return sorted(found, key=lambda miss: (-miss.calls, MISSES.key(miss)))
+
+    def set_aside(self, problem: str, target: str, reason: str) -> None:
+        """Mark a miss as not to be tuned. An empty reason puts it back in the queue."""
+        update = schema.misses.update().filter_by(problem=problem, target=target)
+        with self.database.transaction("write") as connection:
+            connection.execute(update.values(set_aside=storable(reason)))
+
+    def remove_misses(self, target: str, problems: Iterable[str]) -> None:
+        with self.database.transaction("write") as connection:
+            for problem in sorted(problems):
+                _delete(connection, schema.misses, problem, target)
+
+    def _read(self, rows: Rows[R], query: Select[Any]) -> list[R]:
+        with self.database.transaction("read") as connection:
+            found = connection.execute(query).mappings().all()
+        return [rows.decode(row) for row in found]  # Outside the lock, which holds writers up.
+
+
+def _matching(query: Select[Any], **wanted: str | None) -> Select[Any]:
+    return query.filter_by(**{name: x for name, x in wanted.items() if x is not None})
+
+
+def _winner_at(problem: str | None, target: str | None, basis: str | None) -> Select[Any]:
+    return _matching(select(schema.winners), problem=problem, target=target, basis=basis)
+
+
+def _delete(connection: Connection, table: Table, problem: str, target: str) -> int:
+    return connection.execute(table.delete().filter_by(problem=problem, target=target)).rowcount
