@@ -1,0 +1,63 @@
+"""Runs a plan: checks what it promises about its arguments, then runs each program in turn."""
+
+import random
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from tuner.emulator import dots, tiles  # noqa: F401 (Importing them registers their operations.)
+from tuner.emulator.copies import TensorMap
+from tuner.emulator.errors import EmulationError
+from tuner.emulator.memory import Memory, Pointers, poison
+from tuner.emulator.program import run_program
+from tuner.emulator.source import location
+from tuner.emulator.tensor import Array, Tensor
+from tuner.kernels.plan import Descriptor, Launch, Plan, Pointer, Size
+
+
+def run_plan(plan: Plan, tensors: Mapping[str, torch.Tensor], *, seed: int = 0) -> None:
+    """Runs `plan` on CPU tensors, in place, or raises `EmulationError`.
+
+    `tensors` is keyed by `View.buffer`, and gives only the address of each view's first element.
+    `seed` decides the order of programs, and how the partitions of each take turns.
+    """
+    buffers = {name: _bytes_from(tensor) for name, tensor in tensors.items()}
+    buffers |= {view.buffer: poison(view.span * view.itemsize) for view in plan.scratch}
+    turns = random.Random(seed)
+    for launch in plan.launches:
+        _run_launch(launch, _bind(launch.args, buffers), turns)
+
+
+def _run_launch(launch: Launch, args: tuple[Any, ...], turns: random.Random) -> None:
+    for index in turns.sample(range(launch.programs), launch.programs):
+        try:
+            run_program(launch, args, index, turns)
+        except Exception as error:  # Such as a method that a tensor has only in Triton.
+            cause = error if isinstance(error, EmulationError) else repr(error)
+            where = location(error) or launch.kernel.__name__
+            raise EmulationError(f"{cause}, in program {index} of {where}.") from error
+
+
+def _bytes_from(tensor: torch.Tensor) -> Array:
+    storage = torch.empty(0, dtype=torch.uint8, device="cpu").set_(tensor.untyped_storage())
+    return storage.numpy()[tensor.storage_offset() * tensor.itemsize :]
+
+
+def _bind(arg: Any, buffers: Mapping[str, Array]) -> Any:
+    match arg:
+        case Pointer(view):
+            return Pointers(Memory(view, buffers[view.buffer]), np.int64(0))
+        case Descriptor(view, box):
+            return TensorMap(Memory(view, buffers[view.buffer]), box)
+        case Size(value, multiple_of, wide):
+            if value % multiple_of:
+                raise EmulationError(f"{value} is not the promised multiple of {multiple_of}")
+            if not wide and not -(2**31) <= value < 2**31:
+                raise EmulationError(f"{value} is passed in 32 bits, and does not fit")
+            return Tensor(np.int64(value) if wide else np.int32(value))
+        case tuple():
+            return getattr(arg, "_make", tuple)(_bind(x, buffers) for x in arg)
+        case _:
+            return arg

@@ -1,0 +1,155 @@
+"""Shared memory, which starts as NaN and raises on a race or a missing proxy fence.
+
+An asynchronous operation moves its data at once, but holds the buffer until a wait covers it. Any
+access that could tell that from its taking effect as late as possible is a race, and raises.
+"""
+
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+import numpy as np
+
+from tuner.emulator.errors import EmulationError
+from tuner.emulator.memory import poison
+from tuner.emulator.program import running
+from tuner.emulator.source import emulates
+from tuner.emulator.tensor import NUMPY_TYPES, TRITON_TYPES, Array, Tensor
+from tuner.kernels.common.language import Layout, gl
+
+if TYPE_CHECKING:
+    from tuner.emulator.mbarrier import MBarrier
+
+
+class Access(NamedTuple):
+    name: str
+    writes: bool
+    async_proxy: bool = False  # Made by the copy engine or the tensor cores, not by threads.
+
+
+LOAD = Access("a load from shared memory", writes=False)
+STORE = Access("a store to shared memory", writes=True)
+
+
+class Shared:
+    """An allocation or a part of one."""
+
+    def __init__(self, data: Array, layout: Layout, accessed: list["Shared"]) -> None:
+        self.data, self.layout = data, layout
+        self.mbarrier: MBarrier | None = None
+        self._accessed = accessed  # All such parts of the allocation.
+        self._overlapping: list[Shared] = []
+        self._parts: dict[tuple[Any, ...], Shared] = {}
+        self._events = self._writes = self._by_threads = 0
+
+    def begin(self, access: Access) -> int:
+        """The event of a new access, which is in flight until its partition learns otherwise."""
+        partition, conflicts, by_threads = running(), 0, 0
+        program, knows = partition.program, partition.knows
+        for part in self._overlapping or self._find_overlapping():
+            conflicts |= part._events if access.writes else part._writes
+            by_threads |= part._by_threads
+        if racing := conflicts & ~knows.finished:
+            raise EmulationError(
+                f"{access.name} races with {program.describe(racing)} that no wait has covered"
+            )
+        if access.async_proxy and (unfenced := conflicts & by_threads & ~knows.fenced):
+            raise EmulationError(
+                f"{access.name} follows {program.describe(unfenced)} with no proxy fence between"
+            )
+        event = program.new_event(access.name)
+        self._events |= event
+        if access.writes:
+            self._writes |= event
+        if not access.async_proxy:
+            self._by_threads |= event
+        return event
+
+    def _find_overlapping(self) -> list["Shared"]:
+        self._overlapping = [x for x in self._accessed if np.shares_memory(x.data, self.data)]
+        for part in self._overlapping:
+            part._overlapping.append(self)
+        self._overlapping.append(self)
+        self._accessed.append(self)
+        return self._overlapping
+
+    def fill(self, values: Array) -> None:
+        if (values.shape, values.dtype) != (self.shape, self.data.dtype):
+            raise EmulationError(
+                f"{values.dtype}{list(values.shape)} does not fit a shared buffer of "
+                f"{self.data.dtype}{list(self.shape)}"
+            )
+        self.data[...] = values
+
+    def load(self, layout: Layout) -> Tensor:
+        running().knows.finished |= self.begin(LOAD)
+        return Tensor(self.data.copy(), layout)
+
+    def store(self, value: Tensor) -> None:
+        running().knows.finished |= self.begin(STORE)
+        self.fill(value.data)
+
+    @property
+    def dtype(self) -> Any:
+        return TRITON_TYPES[self.data.dtype]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.data.shape)
+
+    @property
+    def type(self) -> Self:
+        return self
+
+    def index(self, index: Any) -> "Shared":
+        return self._part(_index, int(index))
+
+    def slice(self, start: int, length: int, dim: int = 0) -> "Shared":
+        return self._part(_slice, int(start), length, dim)
+
+    def permute(self, order: tuple[int, ...]) -> "Shared":
+        return self._part(np.transpose, order)
+
+    def reshape(self, shape: tuple[int, ...]) -> "Shared":
+        return self._part(_reshape, shape)
+
+    def _reinterpret(self, dtype: Any, shape: tuple[int, ...], layout: Layout) -> "Shared":
+        part = self._part(_reinterpret, NUMPY_TYPES[dtype], shape)
+        part.layout = layout
+        return part
+
+    def _part(self, select: Callable[..., Array], *args: Any) -> "Shared":
+        """The same object each time, so that a ring has only as many parts as it has stages."""
+        key = (select, *args)
+        if key not in self._parts:
+            self._parts[key] = Shared(select(self.data, *args), self.layout, self._accessed)
+        return self._parts[key]
+
+
+def _index(data: Array, index: int) -> Array:
+    return _slice(data, index, 1, 0)[0, ...]
+
+
+def _slice(data: Array, start: int, length: int, axis: int) -> Array:
+    if not 0 <= start <= data.shape[axis] - length:
+        raise EmulationError(f"index {start} is out of bounds in a shared buffer of {data.shape}")
+    return data.swapaxes(0, axis)[start : start + length].swapaxes(0, axis)
+
+
+def _reshape(data: Array, shape: tuple[int, ...]) -> Array:
+    reshaped = data.reshape(shape)
+    if not np.may_share_memory(reshaped, data):
+        raise EmulationError(f"reshaping a strided shared buffer to {shape} is not emulated")
+    return reshaped
+
+
+def _reinterpret(data: Array, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Array:
+    return _slice(_reshape(data, (-1,)).view(dtype), 0, math.prod(shape), 0).reshape(shape)
+
+
+@emulates(gl.allocate_shared_memory)
+def allocate_shared_memory(dtype: Any, shape: tuple[int, ...], layout: Layout) -> Shared:
+    element = NUMPY_TYPES[dtype]
+    return Shared(
+        poison(math.prod(shape) * element.itemsize).view(element).reshape(shape), layout, []
+    )
