@@ -1,14 +1,105 @@
-from collections.abc import Iterator, Sequence
+"""Opens a workload file, tells its kind from its content, and says where a fault lies."""
+
+import gzip
+import io
+import json
+import re
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 
 from tuner.kernels.errors import BadInput
-from tuner.workloads import listing
+from tuner.workloads import listing, miopen, table, tunableop
 from tuner.workloads.workload import Row
+
+MAX_FILE = 2**31  # Bytes on disk, and characters once decompressed.
+MAX_LINE = 2**16
+CHUNK = 2**20  # The first one tells a file's kind.
+
+_LINE_READERS = (listing, tunableop, miopen, table)
+_JSON = re.compile(r'\s*(\{\s*["}]|\[\s*[{\]])')
+_TOO_LARGE = "it is larger than 2 GiB, the limit for a workload file."
 
 
 def read_path(path: Path, dtype: str | None, tokens: Sequence[int]) -> Iterator[Row]:
+    """A folder stands for the Hugging Face config in it."""
+    lines = _Lines()
     try:
-        with path.open(encoding="utf-8-sig", errors="replace") as lines:
-            yield from listing.read(lines, dtype)
+        if path.is_dir():
+            if not (path / "config.json").exists():
+                raise BadInput("it is a folder with no config.json. Name the files in it.")
+            path /= "config.json"
+        rows = _read(_chunks(path), lines, dtype, tokens)
+        first = next(rows, None)
+        if first is None:
+            lines.number = 0
+            raise BadInput("it holds no problems.")
+        yield first
+        yield from rows
     except OSError as error:
-        raise BadInput(f"{path}: {error.strerror}.") from None
+        raise BadInput(f"{path}: {error.strerror or error}.") from None
+    except (EOFError, zlib.error):
+        raise BadInput(f"{path}: the compressed data is cut short or damaged.") from None
+    except BadInput as error:
+        where = f"{path}, line {lines.number}" if lines.number else path
+        raise BadInput(f"{where}: {error}") from None
+
+
+def _chunks(path: Path) -> Iterator[str]:
+    if path.stat().st_size > MAX_FILE:
+        raise BadInput(_TOO_LARGE)
+    with path.open("rb") as file:
+        data = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
+        encoding = json.detect_encoding(data.peek(4))
+        with io.TextIOWrapper(data, encoding, errors="replace") as text:
+            for _ in range(MAX_FILE // CHUNK + 1):
+                if not (chunk := text.read(CHUNK)):
+                    return
+                yield chunk
+    raise BadInput(_TOO_LARGE)
+
+
+class _Lines:
+    """Splits text into lines, and knows which one a reader has reached."""
+
+    number = 0
+
+    def of(self, chunks: Iterable[str]) -> Iterator[str]:
+        unfinished = ""
+        for chunk in chain(chunks, ["\n"]):
+            lines = (unfinished + chunk).split("\n")
+            unfinished = lines.pop() if len(lines[-1]) <= MAX_LINE else ""
+            for line in lines:
+                self.number += 1
+                if len(line) > MAX_LINE:
+                    raise BadInput(f"the line is longer than {MAX_LINE:,} characters.")
+                yield line
+
+
+def _read(
+    chunks: Iterator[str], lines: _Lines, dtype: str | None, tokens: Sequence[int]
+) -> Iterator[Row]:
+    head = next(chunks, "")
+    chunks = chain([head], chunks)
+    if "\0" in head:
+        raise BadInput("it is not a text file. Save a spreadsheet as CSV.")
+    if _JSON.match(head):
+        return _read_json(head, chunks, dtype, tokens)
+    written = [x for x in head.split("\n") if x.strip(listing.PADDING) and len(x) <= MAX_LINE]
+    for line in written:
+        for reader in _LINE_READERS:
+            if reader.recognizes(line):
+                return reader.read(lines.of(chunks), dtype)
+    if others := [line for line in written if not line.lstrip().startswith("#")]:
+        raise BadInput(
+            f"it starts with {others[0][:40]!r}, and has no problem such as 16x4096x4096, no "
+            "header with M, N and K or a convolution's sizes, and no TunableOp or MIOpenDriver row."
+        )
+    return listing.read(lines.of(chunks), dtype)
+
+
+def _read_json(
+    head: str, chunks: Iterator[str], dtype: str | None, tokens: Sequence[int]
+) -> Iterator[Row]:
+    raise BadInput("JSON")

@@ -2,28 +2,28 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
 
 from tuner.kernels import notation
 from tuner.kernels.errors import BadInput
 from tuner.kernels.problems import OPERATIONS, parse_problem
-from tuner.workloads.workload import MAX_PROBLEMS, Row, counted
+from tuner.workloads.workload import Row, counted, row_parser
 
+PADDING = ' \t\N{NO-BREAK SPACE}",;'  # What a spreadsheet puts around a column of text.
 _START = re.compile(
-    rf"\s*(?:(?:{'|'.join(OPERATIONS)})\s*:|-?\d+\s*[x\N{{MULTIPLICATION SIGN}}]\s*-?\d)", re.I
+    rf"(?:(?:{'|'.join(OPERATIONS)})\s*:|-?\d+\s*[x\N{{MULTIPLICATION SIGN}}]\s*-?\d)", re.I
 )
 _COUNT = re.compile(r"[\s,]count\s*=\s*(-?[0-9]+)$", re.I)
 
 
 def recognizes(line: str) -> bool:
-    return bool(_START.match(line))
+    return bool(_START.match(line.strip(PADDING)))
 
 
 def read(lines: Iterable[str], dtype: str | None) -> Iterator[Row]:
-    parse = lru_cache(MAX_PROBLEMS)(parse_row)
+    parse = row_parser(lambda text: parse_row(text, dtype))
     for line in lines:
-        if text := line.partition("#")[0].strip():
-            yield parse(text, dtype)
+        if text := line.partition("#")[0].strip(PADDING):
+            yield parse(text)
 
 
 def parse_row(text: str, dtype: str | None) -> Row:

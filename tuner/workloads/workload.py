@@ -1,9 +1,10 @@
 """What reading gives: distinct problems with call counts, and an account of the other rows."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Self, TypeAlias
+from functools import lru_cache
+from typing import Self, TypeAlias, TypeVar
 
 from tuner.kernels.errors import BadInput
 from tuner.kernels.problem import TensorProblem
@@ -11,6 +12,7 @@ from tuner.kernels.problem import TensorProblem
 MAX_PROBLEMS = 100_000
 MAX_COUNT = 10**15
 REASONS_SHOWN = 12
+ROWS_REMEMBERED = 2**14
 
 
 @dataclass(frozen=True)
@@ -20,8 +22,13 @@ class Skipped:
     reason: str  # A noun phrase, such as "backward convolution".
 
 
+class Untunable(Exception):
+    """Leaves a row's parser early. `row_parser` turns it into a `Skipped`."""
+
+
 Entry: TypeAlias = TensorProblem | Skipped
 Row: TypeAlias = tuple[Entry, int]  # With its call count.
+Text = TypeVar("Text", bound=Hashable)
 
 
 @dataclass(frozen=True)
@@ -66,3 +73,16 @@ def counted(entry: Entry, count: int) -> Row:
     if not 0 <= count <= MAX_COUNT:
         raise BadInput(f"count must be from 0 to 10^15, not {count}.")
     return (entry, count) if count else (Skipped("count of 0"), 0)
+
+
+def row_parser(parse: Callable[[Text], Row]) -> Callable[[Text], Row]:
+    """`parse`, run once for each distinct row: a log repeats a few rows a great many times."""
+
+    @lru_cache(ROWS_REMEMBERED)
+    def remembered(text: Text) -> Row:
+        try:
+            return parse(text)
+        except Untunable as reason:
+            return Skipped(str(reason)), 1
+
+    return remembered
