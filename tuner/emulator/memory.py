@@ -8,7 +8,7 @@ from numpy.lib.stride_tricks import as_strided
 from tuner.emulator.errors import EmulationError
 from tuner.emulator.program import PREVIOUS_KERNEL, running
 from tuner.emulator.source import emulates
-from tuner.emulator.tensor import NUMPY_TYPES, Array, Tensor, array, layout_of
+from tuner.emulator.tensor import NUMPY_TYPES, Array, Tensor, array
 from tuner.kernels.common.language import Layout, element_type, gl, tl
 from tuner.kernels.view import View
 
@@ -68,7 +68,7 @@ class Pointers:
 
     def __add__(self, step: Any) -> "Pointers":
         offsets = self.offsets + array(step).astype(np.int64, casting="same_kind")
-        return Pointers(self.memory, offsets, self.layout or layout_of(step))
+        return Pointers(self.memory, offsets, self.layout or getattr(step, "layout", None))
 
     @property
     def dtype(self) -> Any:

@@ -5,6 +5,7 @@ access that could tell that from its taking effect as late as possible is a race
 """
 
 import math
+import operator
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
@@ -101,8 +102,10 @@ class Shared:
     def type(self) -> Self:
         return self
 
-    def index(self, index: Any) -> "Shared":
-        return self._part(_index, int(index))
+    def index(self, index: Any) -> "Shared | OutOfBounds":
+        if not 0 <= int(index) < len(self.data):
+            return OutOfBounds(int(index))
+        return self._part(operator.getitem, (int(index), ...))
 
     def slice(self, start: int, length: int, dim: int = 0) -> "Shared":
         return self._part(_slice, int(start), length, dim)
@@ -126,13 +129,19 @@ class Shared:
         return self._parts[key]
 
 
-def _index(data: Array, index: int) -> Array:
-    return _slice(data, index, 1, 0)[0, ...]
+class OutOfBounds:
+    """An address that does no harm as long as a predicate keeps it from being used."""
+
+    def __init__(self, index: int) -> None:
+        self._index = index
+
+    def __getattr__(self, name: str) -> Any:
+        raise EmulationError(f"index {self._index} is out of bounds in shared memory")
 
 
 def _slice(data: Array, start: int, length: int, axis: int) -> Array:
     if not 0 <= start <= data.shape[axis] - length:
-        raise EmulationError(f"index {start} is out of bounds in a shared buffer of {data.shape}")
+        raise EmulationError(f"a slice at {start} is out of bounds in shared memory")
     return data.swapaxes(0, axis)[start : start + length].swapaxes(0, axis)
 
 
@@ -150,6 +159,5 @@ def _reinterpret(data: Array, dtype: np.dtype[Any], shape: tuple[int, ...]) -> A
 @emulates(gl.allocate_shared_memory)
 def allocate_shared_memory(dtype: Any, shape: tuple[int, ...], layout: Layout) -> Shared:
     element = NUMPY_TYPES[dtype]
-    return Shared(
-        poison(math.prod(shape) * element.itemsize).view(element).reshape(shape), layout, []
-    )
+    data = poison(math.prod(shape) * element.itemsize).view(element).reshape(shape)
+    return Shared(data, layout, accessed=[])

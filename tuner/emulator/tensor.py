@@ -31,6 +31,8 @@ _LITERALS: dict[type, Any] = {bool: np.bool_, int: np.int32, float: np.float32}
 
 def promote(a: Any, b: Any) -> tuple[Array, Array]:
     """Both operands in one type. A float constant takes that of a floating-point tensor."""
+    if type(b) is int and type(a) is Tensor and a.data.dtype.kind == "i":
+        return a.data, b  # The commonest case by far, and NumPy has the same rule.
     x, y = array(a), array(b)
     if x.dtype is y.dtype:
         return x, y
@@ -59,13 +61,10 @@ def at_run_time(value: Any) -> Any:
 
 def elementwise(function: Callable[[Array, Array], Array]) -> Callable[[Any, Any], Any]:
     def apply(a: Any, b: Any) -> Any:
-        return Tensor(function(*promote(a, b)), layout_of(a) or layout_of(b))
+        layout = getattr(a, "layout", None) or getattr(b, "layout", None)
+        return Tensor(function(*promote(a, b)), layout)
 
     return apply
-
-
-def layout_of(value: Any) -> Layout:
-    return getattr(value, "layout", None)
 
 
 def _both_ways(function: Callable[[Array, Array], Array]) -> tuple[Any, Any]:
@@ -74,7 +73,9 @@ def _both_ways(function: Callable[[Array, Array], Array]) -> tuple[Any, Any]:
 
 
 def _remainder(a: Array, b: Array) -> Array:
-    if not b.all():
+    if a.ndim == 0 and type(b) is not np.ndarray and a >= 0 and b > 0:
+        return a % b  # The same, and ten times as quick.
+    if not np.all(b):
         raise EmulationError("an integer is divided by zero")
     return np.fmod(a, b)
 

@@ -8,7 +8,7 @@ import torch
 
 from tuner.emulator.errors import EmulationError
 from tuner.emulator.source import emulates
-from tuner.emulator.tensor import NUMPY_TYPES, Array, Tensor, array, elementwise, layout_of, promote
+from tuner.emulator.tensor import NUMPY_TYPES, Array, Tensor, array, elementwise, promote
 from tuner.kernels.common.language import Layout, gl, tl
 
 emulates(tl.static_range, gl.static_range)(range)
@@ -63,7 +63,7 @@ def join(first: Tensor, second: Tensor) -> Tensor:
 
 @emulates(tl.where, gl.where)
 def where(condition: Any, a: Any, b: Any) -> Tensor:
-    return Tensor(np.where(array(condition), *promote(a, b)), layout_of(condition))
+    return Tensor(np.where(array(condition), *promote(a, b)), getattr(condition, "layout", None))
 
 
 @emulates(tl.sum, gl.sum)
