@@ -1,0 +1,42 @@
+"""Numbers as people read them, the same in every report."""
+
+from tuner.kernels.config import TORCH
+from tuner.runtime.result import Result
+
+ESTIMATE_MARK = "~"
+ESTIMATE_NOTE = f"{ESTIMATE_MARK} marks a model's estimate, which is not a measurement."
+
+
+def number(value: float) -> str:
+    """Three significant digits, and never an exponent or a rounded whole part."""
+    return f"{value:.{0 if value >= 99.95 else 1 if value >= 9.995 else 2}f}"
+
+
+def micros(time_us: float | None, basis: str | None = "measured") -> str:
+    if time_us is None:
+        return "-"
+    return f"{ESTIMATE_MARK * (basis == 'estimated')}{number(time_us)}"
+
+
+def span(time_us: float) -> str:
+    """A time of any size, with its unit."""
+    for unit, size_us in ("h", 3600e6), ("min", 60e6), ("s", 1e6), ("ms", 1e3):
+        if time_us >= size_us:
+            return f"{number(time_us / size_us)} {unit}"
+    return f"{number(time_us)} µs"
+
+
+def times(ratio: float) -> str:
+    return f"{ratio:.2f}\N{MULTIPLICATION SIGN}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def speedup(result: Result) -> float | None:
+    """Over torch, where one of our kernels was measured beside it on this very problem."""
+    compared = result.basis == "measured" and result.source != "nearest"
+    if compared and result.time_us and result.torch_us and result.config != str(TORCH):
+        return result.torch_us / result.time_us
+    return None
