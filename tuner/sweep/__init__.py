@@ -1,0 +1,33 @@
+"""Sweeps: from a workload and a device to stored winners."""
+
+from tuner.sweep.events import (
+    Decided,
+    Event,
+    Listener,
+    Skipped,
+    Started,
+    StoreFailed,
+    Summary,
+    Totals,
+    Tried,
+    Verifying,
+)
+from tuner.sweep.loop import sweep
+from tuner.sweep.options import STRATEGIES, Options, parse_budget
+
+__all__ = [
+    "STRATEGIES",
+    "Decided",
+    "Event",
+    "Listener",
+    "Options",
+    "Skipped",
+    "Started",
+    "StoreFailed",
+    "Summary",
+    "Totals",
+    "Tried",
+    "Verifying",
+    "parse_budget",
+    "sweep",
+]

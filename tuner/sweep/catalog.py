@@ -1,0 +1,102 @@
+"""All that a sweep knows about kernels."""
+
+import contextlib
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from tuner.db.records import Trial, Versions, Winner
+from tuner.kernels import families
+from tuner.kernels.config import Config, KernelConfig, Partial
+from tuner.kernels.errors import TunerError, Unavailable
+from tuner.kernels.problem import Problem, TensorProblem
+from tuner.kernels.problems import parse_problem
+from tuner.kernels.target import Target
+from tuner.runtime.versions import current_versions, staleness
+from tuner.search.space import Experience, Space
+from tuner.sweep.standings import Standings
+
+
+class Catalog(ABC):
+    """Where a sweep's configs come from."""
+
+    @abstractmethod
+    def space(self, problem: Problem, only: Partial | None) -> Space:
+        """Raises a `TunerError` that says why, for a problem that can't be tuned."""
+
+    @abstractmethod
+    def config(self, problem: Problem, text: str) -> Config | None:
+        """A stored config, if it is legal for this problem today."""
+
+    def experience(self, problem: Problem, related: Sequence[Sequence[Trial]]) -> list[Experience]:
+        """What each group of trials, all of one problem and target, says about this problem."""
+        return [
+            {
+                config: standings.time_us(text)
+                for text in standings.trials
+                if (config := self.config(problem, text))
+            }
+            for standings in map(Standings, related)
+        ]
+
+    def roofline_us(self, problem: Problem) -> float:
+        """A time that no config can beat."""
+        return 0.0
+
+    def versions(self, configs: Iterable[str], driver: str) -> Versions:
+        return current_versions(configs, driver)
+
+    def is_stale(self, winner: Winner) -> bool:
+        return staleness(winner) is not None
+
+
+class Families(Catalog):
+    """The built-in kernels."""
+
+    def __init__(self, target: Target) -> None:
+        self._target = target
+
+    def space(self, problem: Problem, only: Partial | None) -> Space:
+        assert isinstance(problem, TensorProblem)
+        target = self._target
+        if problem.nbytes > target.memory_bytes:
+            raise Unavailable(
+                f"its tensors take {problem.nbytes / 2**30:,.0f} GiB, and {target} has "
+                f"{target.memory_bytes / 2**30:,.0f} GiB of memory."
+            )
+        configs = families.space(problem, target, only)
+        estimates_us = np.array([config.estimate_us(problem, target) for config in configs])
+        return Space(configs, estimates_us)
+
+    def config(self, problem: Problem, text: str) -> Config | None:
+        assert isinstance(problem, TensorProblem)
+        try:
+            config = families.parse_config(text)
+            families.validate(config, problem, self._target)
+        except TunerError:
+            return None
+        return config if isinstance(config, KernelConfig) else None
+
+    def experience(self, problem: Problem, related: Sequence[Sequence[Trial]]) -> list[Experience]:
+        """The estimate knows what another shape changes, such as the waves. Keep what it missed."""
+        scaled = []
+        for trials, times_us in zip(related, super().experience(problem, related), strict=True):
+            with contextlib.suppress(TunerError):  # Stored by a release with other rules.
+                there = parse_problem(trials[0].problem)
+                scaled.append(
+                    {
+                        x: time_us * self._estimate_us(x, problem) / self._estimate_us(x, there)
+                        for x, time_us in times_us.items()
+                        if self.config(there, str(x))
+                    }
+                )
+        return scaled
+
+    def _estimate_us(self, config: Config, problem: Problem) -> float:
+        assert isinstance(config, KernelConfig)
+        return config.estimate_us(problem, self._target)
+
+    def roofline_us(self, problem: Problem) -> float:
+        assert isinstance(problem, TensorProblem)
+        return self._target.roofline_us(problem)

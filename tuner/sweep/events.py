@@ -1,0 +1,81 @@
+"""What a sweep tells as it goes, and at its end. With a budget, problems take turns."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from tuner.db.records import Trial
+from tuner.runtime.result import Result
+
+
+@dataclass(frozen=True)
+class Started:
+    problem: str
+    configs: int  # The legal ones.
+    trials: int  # Those already stored.
+
+
+@dataclass(frozen=True)
+class Tried:
+    trial: Trial  # A finalist that was rejected comes a second time, as a failure.
+    trials: int  # Of this problem so far.
+    best_us: float | None
+
+
+@dataclass(frozen=True)
+class Verifying:
+    """The finals have begun."""
+
+    problem: str
+
+
+@dataclass(frozen=True)
+class Decided:
+    """The last word on a problem that was not skipped."""
+
+    result: Result
+
+
+@dataclass(frozen=True)
+class Skipped:
+    problem: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class StoreFailed:
+    """The sweep goes on in memory, and tries the store again at its end."""
+
+    error: str
+
+
+Event: TypeAlias = Started | Tried | Verifying | Decided | Skipped | StoreFailed
+Listener: TypeAlias = Callable[[Event], None]
+
+
+def ignore(event: Event) -> None:
+    """The listener of a sweep that nobody watches."""
+
+
+@dataclass(frozen=True)
+class Totals:
+    """The workload's time on the device, weighted by calls, over the problems with both times.
+
+    Measured, `before_us` is torch's. Nothing estimates torch, so an estimated `before_us` is that
+    of the first config tried, and the ratio is no speed-up over torch.
+    """
+
+    before_us: float
+    after_us: float
+    problems: int
+    calls: int
+
+
+@dataclass(frozen=True)
+class Summary:
+    results: list[Result]  # In the workload's order, without the skipped problems.
+    skipped: list[Skipped]
+    totals: Totals
+    new_trials: int
+    seconds: float
+    store_error: str = ""  # Why some of the work is not in the store.

@@ -1,0 +1,166 @@
+"""The one sweep loop: propose, prepare, run, store, and hold finals."""
+
+import math
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping
+from typing import TypeVar
+
+from tuner.db.store import Store
+from tuner.devices.device import Device
+from tuner.kernels.config import Config
+from tuner.kernels.errors import TunerError
+from tuner.kernels.problem import Problem
+from tuner.sweep import schedule
+from tuner.sweep.catalog import Catalog, Families
+from tuner.sweep.events import Decided, Listener, Skipped, Summary, Verifying, ignore
+from tuner.sweep.ledger import Ledger
+from tuner.sweep.options import Options
+from tuner.sweep.results import result, totals
+from tuner.sweep.tuning import Context, Tuning
+
+P = TypeVar("P", bound=Problem)
+
+RESERVE_MARGIN = 1.5  # Finals may take longer than the earlier ones that they are reckoned from.
+
+
+def sweep(
+    problems: Mapping[P, int] | Iterable[P],
+    device: Device,
+    store: Store | None,
+    options: Options | None = None,
+    listener: Listener = ignore,
+    *,
+    catalog: Catalog | None = None,
+    clock: Callable[[], float] = time.monotonic,
+) -> Summary:
+    """Tune problems, given with their call counts or without, and store each trial as it ends.
+
+    A problem that can't be tuned is skipped, unless `options.only` suits none of them: that raises.
+    """
+    calls = problems if isinstance(problems, Mapping) else dict.fromkeys(problems, 1)
+    catalog, ledger = catalog or Families(device.target), Ledger(store, listener)
+    context = Context(device, catalog, ledger, options or Options(), listener)
+    return Sweep(calls, context, clock).run()
+
+
+class Sweep:
+    def __init__(self, calls: Mapping[P, int], context: Context, clock: Callable[[], float]):
+        self._context, self._clock, self._started = context, clock, clock()
+        self._budgeted = context.options.budget_s is not None
+        self._deadline = self._started + (context.options.budget_s or math.inf)
+        self._all = [Tuning(problem, count, context) for problem, count in calls.items()]
+        by_weight = sorted(self._all, key=lambda x: -x.calls * x.roofline_us)
+        self._waiting = deque(by_weight if self._budgeted else self._all)
+        self._active: list[Tuning] = []
+        self._skipped: dict[Tuning, TunerError] = {}
+        self._batches: deque[tuple[Tuning, list[Config]]] = deque()  # Being compiled.
+        self._entrant_s: dict[Tuning, float] = {}  # What its last finals took for each entrant.
+        self._reserve_s: dict[Tuning, float] = {}  # What its finals would take now.
+
+    def run(self) -> Summary:
+        try:
+            while self._look_ahead() and self._run_batch(*self._batches.popleft()):
+                pass
+            self._close()
+        finally:
+            self._context.ledger.flush()
+        if self._context.options.only and self._all and len(self._skipped) == len(self._all):
+            raise self._skipped[self._all[0]]
+        tuned = [tuning for tuning in self._all if tuning not in self._skipped]
+        return Summary(
+            [result(tuning) for tuning in tuned],
+            [Skipped(tuning.key.problem, str(error)) for tuning, error in self._skipped.items()],
+            totals(tuned),
+            new_trials=sum(tuning.new_trials for tuning in tuned),
+            seconds=self._clock() - self._started,
+            store_error=self._context.ledger.error,
+        )
+
+    def _look_ahead(self) -> bool:
+        """Have the device compile a full width beyond the next batch. False if there is none.
+
+        How far ahead is fixed, and never depends on timing, so a seed gives the same sequence.
+        """
+        device = self._context.device
+        while sum(len(batch) for _, batch in list(self._batches)[1:]) < device.width:
+            if not (turn := self._next_turn()):
+                break
+            tuning, most = turn
+            batch = tuning.propose(most)
+            device.prepare(tuning.problem, batch)
+            self._batches.append((tuning, batch))
+        return bool(self._batches)
+
+    def _next_turn(self) -> schedule.Turn | None:
+        width = self._context.device.width
+        while True:
+            if self._budgeted:
+                turn = schedule.first_answer(self._active, width, len(self._all))
+            else:
+                turn = schedule.in_order(self._active, width)
+            if turn:
+                return turn
+            if not self._waiting:
+                return schedule.most_promising(self._active, width)
+            if (self._active or self._entrant_s) and self._out_of_time():
+                return None
+            self._open(self._waiting.popleft())
+
+    def _open(self, tuning: Tuning) -> None:
+        try:
+            tuning.open()
+        except TunerError as error:
+            self._skipped[tuning] = error
+            self._context.listener(Skipped(tuning.key.problem, str(error)))
+        else:
+            self._active.append(tuning)
+            self._settle(tuning)
+
+    def _run_batch(self, tuning: Tuning, batch: list[Config]) -> bool:
+        """False when time is up."""
+        for outcome in self._context.device.run(tuning.problem, batch, tuning.best_us):
+            tuning.record(outcome)
+            if self._budgeted:
+                self._reserve(tuning)
+                if self._out_of_time():
+                    return False
+        self._settle(tuning)
+        return not self._out_of_time()
+
+    def _settle(self, tuning: Tuning) -> None:
+        """Hold finals if the search has ended, or if it owes a first answer."""
+        if tuning.pending:
+            return
+        if tuning.entrants() and (not tuning.wanted or (self._budgeted and not tuning.winner)):
+            self._finals(tuning)
+        # A rejected finalist can reopen the search.
+        if not tuning.wanted:
+            self._active.remove(tuning)
+            tuning.release()
+            self._context.listener(Decided(result(tuning)))
+
+    def _finals(self, tuning: Tuning) -> None:
+        self._context.listener(Verifying(tuning.key.problem))
+        started, entrants = self._clock(), len(tuning.entrants())
+        tuning.run_finals()
+        self._entrant_s[tuning] = (self._clock() - started) / (entrants + 1)  # With torch.
+        self._reserve_s.pop(tuning, None)
+
+    def _reserve(self, tuning: Tuning) -> None:
+        entrants = len(tuning.entrants())
+        entrant_s = self._entrant_s.get(tuning, max(self._entrant_s.values(), default=0.0))
+        self._reserve_s[tuning] = RESERVE_MARGIN * entrant_s * (entrants + 1) if entrants else 0.0
+
+    def _out_of_time(self) -> bool:
+        return self._clock() + sum(self._reserve_s.values()) >= self._deadline
+
+    def _close(self) -> None:
+        """Spend the reserve. Finals that don't fit are held by the next sweep."""
+        due = [tuning for tuning in self._active if tuning.entrants()]
+        due.sort(key=lambda x: (x.winner is not None, -schedule.at_stake_us(x)))
+        for i, tuning in enumerate(due):
+            if i == 0 or self._clock() < self._deadline:
+                self._finals(tuning)
+        for tuning in (*self._active, *self._waiting):
+            self._context.listener(Decided(result(tuning)))

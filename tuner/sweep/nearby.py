@@ -1,0 +1,39 @@
+"""Which stored searches are most likely to say something about a new one."""
+
+import functools
+import math
+from collections.abc import Iterable
+
+from tuner.db.store import Key
+
+MOST = 6
+FARTHEST = 8.0
+MISMATCH = 2.0  # Another dtype, layout, GPU or basis counts as a size that differs fourfold.
+
+
+def nearest(key: Key, others: Iterable[Key]) -> list[Key]:
+    ranked = sorted((distance(key, other), other) for other in others)
+    return [other for far, other in ranked[:MOST] if far <= FARTHEST]
+
+
+def distance(a: Key, b: Key) -> float:
+    """In doublings of the sizes."""
+    (a_op, a_fields), (b_op, b_fields) = _fields(a.problem), _fields(b.problem)
+    if a_op != b_op:
+        return math.inf
+    pairs = [(a_fields.get(x, ""), b_fields.get(x, "")) for x in a_fields | b_fields]
+    pairs += [(a.target, b.target), (a.basis, b.basis)]
+    return sum(_apart(x, y) for x, y in pairs if x != y)
+
+
+def _apart(x: str, y: str) -> float:
+    if x.isdecimal() and y.isdecimal():
+        return abs(math.log2((int(x) + 1) / (int(y) + 1)))
+    return MISMATCH
+
+
+@functools.lru_cache(4096)
+def _fields(problem: str) -> tuple[str, dict[str, str]]:
+    """Read as plain text, since the store may hold operations that this process doesn't know."""
+    op, _, listed = problem.partition(":")
+    return op, dict(item.partition("=")[::2] for item in listed.split(","))

@@ -1,0 +1,54 @@
+"""What a sweep reports. It comes from memory, so it doesn't depend on the store."""
+
+from collections.abc import Iterable
+
+from tuner.db.records import Winner
+from tuner.kernels.config import TORCH
+from tuner.runtime.result import Result
+from tuner.sweep.events import Totals
+from tuner.sweep.tuning import Tuning
+
+
+def result(tuning: Tuning) -> Result:
+    problem, target, basis = tuning.key
+    trials, winner = len(tuning.standings), tuning.winner
+    if winner is None:
+        reason = _why_not(tuning)
+        return Result(problem, target, str(TORCH), None, "fallback", reason, None, None, trials)
+    times_us = winner.graph.time_us, winner.torch and winner.torch.time_us
+    config = winner.graph.config
+    return Result(problem, target, config, basis, "exact", _why(winner), *times_us, trials)
+
+
+def totals(tunings: Iterable[Tuning]) -> Totals:
+    rows = []
+    for tuning in tunings:
+        if winner := tuning.winner:
+            first_us = next(
+                (x.time_us for x in tuning.standings.trials.values() if x.time_us), None
+            )
+            before_us = winner.torch.time_us if winner.torch else first_us
+            rows.append((tuning.calls, before_us or winner.graph.time_us, winner.graph.time_us))
+    return Totals(
+        before_us=sum(calls * before_us for calls, before_us, _ in rows),
+        after_us=sum(calls * after_us for calls, _, after_us in rows),
+        problems=len(rows),
+        calls=sum(calls for calls, _, _ in rows),
+    )
+
+
+def _why(winner: Winner) -> str:
+    if winner.basis == "estimated":
+        return "the lowest estimate; not measured"
+    if winner.graph == winner.torch:
+        return "no kernel beat torch by more than 2% and the noise"
+    if winner.eager == winner.torch:
+        return "the fastest under CUDA graphs; from Python, torch is as fast"
+    return "the fastest measured"
+
+
+def _why_not(tuning: Tuning) -> str:
+    failures = [x for x in tuning.standings.trials.values() if x.failure not in (None, "duplicate")]
+    if failures and tuning.best_us is None:
+        return f"every trial failed, the first with {failures[0].failure}: {failures[0].detail}"
+    return "the budget ran out before it had a winner"

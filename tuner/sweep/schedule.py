@@ -1,0 +1,38 @@
+"""Whose turn it is on the device."""
+
+import math
+from collections.abc import Sequence
+
+from tuner.sweep.tuning import Tuning
+
+Turn = tuple[Tuning, int]  # With the most configs that it may propose.
+
+
+def in_order(active: Sequence[Tuning], width: int) -> Turn | None:
+    """With no budget, each problem is finished before the next."""
+    return next(((tuning, width) for tuning in active if tuning.wanted), None)
+
+
+def first_answer(active: Sequence[Tuning], width: int, problems: int) -> Turn | None:
+    """The problems share one batch's worth of compiles, so that all soon have a winner."""
+    lacking = (x for x in active if not x.pending and not x.winner and x.wanted)
+    return next(((tuning, math.ceil(width / problems)) for tuning in lacking), None)
+
+
+def most_promising(active: Sequence[Tuning], width: int) -> Turn | None:
+    """What is at stake, over the trials so far: the next of n trials is the best once in n."""
+    if not all(x.winner or not (x.pending or x.wanted) for x in active):
+        return None
+    hopeful = [tuning for tuning in active if tuning.wanted]
+    if not hopeful:
+        return None
+    return max(
+        hopeful, key=lambda x: at_stake_us(x) / (len(x.standings) + len(x.pending) + 1)
+    ), width
+
+
+def at_stake_us(tuning: Tuning) -> float:
+    """Calls times the distance from the roofline: the most that tuning could still save."""
+    known = [tuning.best_us, tuning.winner and tuning.winner.graph.time_us]
+    time_us = min(filter(None, known), default=tuning.roofline_us)
+    return tuning.calls * max(time_us - tuning.roofline_us, 0.0)

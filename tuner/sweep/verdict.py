@@ -1,0 +1,56 @@
+"""Who goes to the finals, and who wins them."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from tuner.db.records import Basis, Finalist
+from tuner.kernels.config import TORCH
+
+FINALISTS = 5
+LEAST_GAIN = 0.02  # Less than this is not worth leaving torch for.
+
+
+@dataclass(frozen=True)
+class Verdict:
+    graph: Finalist
+    eager: Finalist
+    best_kernel: Finalist | None
+    torch: Finalist | None
+
+
+def shortlist(times_us: Mapping[str, float], basis: Basis) -> list[str]:
+    """From configs that are given best first. An estimate has no noise, so its best is enough."""
+    if basis == "estimated":
+        return list(times_us)[:1]
+    # Families differ in what a launch costs, so the best of a slower one may win from Python.
+    champions = {config.partition(":")[0]: config for config in reversed(list(times_us))}
+    return [x for i, x in enumerate(times_us) if i < FINALISTS or x in champions.values()]
+
+
+def decide(finalists: Sequence[Finalist]) -> Verdict:
+    """There is at least one finalist. Of equal ones, the first wins."""
+    torch = next((x for x in finalists if x.config == str(TORCH)), None)
+    kernels = [x for x in finalists if x is not torch]
+
+    def winner(cost_us: Callable[[Finalist], float]) -> Finalist:
+        contenders = [x for x in kernels if torch is None or _beats(x, torch, cost_us)]
+        return min(contenders or [torch or finalists[0]], key=lambda x: (cost_us(x), x.time_us))
+
+    best_kernel = min(kernels, key=_device_us, default=None)
+    return Verdict(winner(_device_us), winner(_eager_us), best_kernel, torch)
+
+
+def _beats(ours: Finalist, torch: Finalist, cost_us: Callable[[Finalist], float]) -> bool:
+    gain_us = cost_us(torch) - cost_us(ours)
+    noise_us = math.hypot(ours.noise_us, torch.noise_us)
+    return gain_us > noise_us and gain_us >= LEAST_GAIN * cost_us(torch)
+
+
+def _device_us(finalist: Finalist) -> float:
+    return finalist.time_us
+
+
+def _eager_us(finalist: Finalist) -> float:
+    """Python prepares one launch while the GPU runs the one before, so the slower sets the pace."""
+    return max(finalist.time_us, finalist.host_us or 0.0)
