@@ -1,0 +1,152 @@
+"""Runs a plan on a GPU. All that doesn't depend on the operands' addresses is worked out once.
+
+Triton's own call path flattens the arguments, drops the constants and encodes each TMA descriptor
+on every launch. Here its C launcher is built for the flat signature, so that a call only copies a
+list and fills in addresses.
+"""
+
+import contextlib
+import functools
+import inspect
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any, TypeAlias
+
+import torch
+from triton.backends.nvidia.driver import make_tensordesc_arg
+from triton.runtime import driver
+
+from tuner.kernels.compiler import compile_launch
+from tuner.kernels.errors import Unavailable
+from tuner.kernels.plan import Descriptor, Launch, Plan, Pointer, Size
+from tuner.kernels.target import Target
+from tuner.kernels.view import View
+
+Tensors: TypeAlias = Mapping[str, torch.Tensor]
+Launcher: TypeAlias = Callable[[Tensors], None]
+
+CACHED_TENSOR_MAPS = 2**14
+
+# After 3.6, Triton's function has a third parameter that it ignores.
+_UNUSED = [None] * (len(inspect.signature(make_tensordesc_arg).parameters) - 2)
+
+
+@dataclass(frozen=True, eq=False)  # Hashed by identity, which is quick.
+class _Tiling:
+    """A TMA descriptor but for its address."""
+
+    view: View
+    box: Mapping[str, Any]  # Sizes, element type and swizzle, as the compiler chose them.
+    device: int
+
+
+def launcher(plan: Plan, target: Target, device: torch.device | None = None) -> Launcher:
+    """Compile and load `plan`, by default on the current device.
+
+    The result takes the operands by name and launches on their device's current stream. It reads
+    only their addresses: they must have the geometry and alignment that the plan was made for.
+    """
+    current_device = driver.active.get_current_device
+    current_stream = driver.active.get_current_stream
+    device = device or torch.device("cuda", current_device())
+    index = device.index
+    kernels = [_bind(launch, target, index) for launch in plan.launches]
+    scratch = [(view.buffer, view.span * view.itemsize) for view in plan.scratch]
+
+    def launch(tensors: Tensors) -> None:
+        if current_device() != index:
+            with torch.cuda.device(index):
+                return launch(tensors)
+        if scratch:  # The allocator reuses these only for later work on the same stream.
+            tensors = dict(tensors)
+            for name, nbytes in scratch:
+                tensors[name] = torch.empty(nbytes, dtype=torch.uint8, device=device)
+        stream = current_stream(index)
+        for kernel in kernels:
+            kernel(tensors, stream)
+
+    return launch
+
+
+def _bind(launch: Launch, target: Target, index: int) -> Callable[[Tensors, int], None]:
+    compiled = compile_launch(launch, target)
+    if compiled.metadata.shared > target.shared_bytes:
+        raise Unavailable(
+            f"this config needs {compiled.metadata.shared} bytes of shared memory, and {target} "
+            f"has {target.shared_bytes}. Try fewer stages or a smaller block."
+        )
+    function = _load(compiled, index)
+    # Grid, stream, function, launch geometry, and no profiler hooks.
+    template = [launch.programs, 1, 1, None, function, compiled.packed_metadata, None, None, None]
+    types: list[str] = []
+    pointers: list[tuple[int, str]] = []
+    descriptors: list[tuple[int, str, _Tiling]] = []
+    boxes = iter(getattr(compiled.metadata, "tensordesc_meta", None) or ())
+    for arg in _leaves(launch.args):
+        match arg:
+            case Pointer(view):
+                pointers.append((len(template), view.buffer))
+                template.append(None)
+                types.append("*i8")
+            case Descriptor(view):
+                descriptors.append((len(template), view.buffer, _Tiling(view, next(boxes), index)))
+                template += [None, *view.shape, *view.strides]
+                types += ["nvTmaDesc", *["i32"] * len(view.shape), *["i64"] * len(view.shape)]
+            case Size(value, _, wide):
+                template.append(value)
+                types.append("i64" if wide else "i32")
+    run = _flat_launcher(compiled, tuple(types))
+
+    def kernel(tensors: Tensors, stream: int) -> None:
+        args = template.copy()
+        args[3] = stream
+        for slot, name in pointers:
+            args[slot] = tensors[name].data_ptr()
+        for slot, name, tiling in descriptors:
+            args[slot] = _tensor_map(tiling, tensors[name].data_ptr())
+        run(*args)
+
+    return kernel
+
+
+def _leaves(args: Iterable[Any]) -> Iterator[Any]:
+    for arg in args:
+        yield from _leaves(arg) if isinstance(arg, tuple) else [arg]
+
+
+@functools.cache
+def _load(compiled: Any, index: int) -> int:
+    """The kernel's handle on one device. It is never unloaded, since a CUDA graph may hold it."""
+    metadata, elsewhere = compiled.metadata, driver.active.get_current_device() != index
+    with torch.cuda.device(index) if elsewhere else contextlib.nullcontext():
+        loaded = driver.active.utils.load_binary(
+            compiled.name, compiled.kernel, metadata.shared, index
+        )
+    _, function, registers, _, max_threads = loaded
+    threads = metadata.num_warps * metadata.target.warp_size
+    if threads > max_threads:
+        raise Unavailable(f"{threads} threads of {registers} registers don't fit in one block.")
+    return int(function)
+
+
+@functools.cache
+def _flat_launcher(compiled: Any, types: tuple[str, ...]) -> Callable[..., None]:
+    source = SimpleNamespace(signature=dict(enumerate(types)))
+    metadata = SimpleNamespace(**compiled.metadata._asdict() | {"tensordesc_meta": None})
+    run: Callable[..., None] = driver.active.launcher_cls(source, metadata).__call__
+    return run
+
+
+@functools.lru_cache(CACHED_TENSOR_MAPS)
+def _tensor_map(tiling: _Tiling, address: int) -> Any:
+    """A plain value, which holds no memory. Weights and recycled buffers keep their addresses."""
+    driver.active.set_current_device(tiling.device)  # A new thread has no CUDA context yet.
+    descriptor = SimpleNamespace(
+        base=SimpleNamespace(data_ptr=lambda: address),
+        shape=tiling.view.shape,
+        strides=tiling.view.strides,
+        padding="zero",
+        round_f32_to_tf32=False,
+    )
+    return make_tensordesc_arg(descriptor, tiling.box, *_UNUSED)[0]
