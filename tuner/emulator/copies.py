@@ -98,15 +98,12 @@ class TensorMap:
             in_box.append(slice(first - start, end - start))
         return memory.elements[tuple(in_tensor)], tuple(in_box)
 
-    def as_box(self, buffer: Shared) -> Array:
-        """The buffer may leave out leading axes of size 1."""
-        sizes = [[n for n in shape if n > 1] for shape in (buffer.shape, self.block_shape)]
-        if sizes[0] != sizes[1] or buffer.dtype != self.dtype:
+    def check_fits(self, buffer: Shared) -> None:
+        if (buffer.dtype, buffer.shape) != (self.dtype, self.block_shape):
             raise EmulationError(
                 f"a TMA box of {self.dtype}{list(self.block_shape)} does not fit a shared buffer "
                 f"of {buffer.dtype}{list(buffer.shape)}"
             )
-        return buffer.data.reshape(self.block_shape)
 
 
 @emulates(language.tma_load)
@@ -115,7 +112,8 @@ def tma_load(
 ) -> None:
     if not pred:
         return
-    full, box = mbarrier_in(barrier), source.as_box(buffer)
+    source.check_fits(buffer)
+    full, box = mbarrier_in(barrier), buffer.data
     full.copies |= buffer.begin(TMA_LOAD)
     full.missing_bytes -= box.nbytes
     elements, covered = source.clip(corner)
@@ -126,6 +124,7 @@ def tma_load(
 
 @emulates(language.tma_store)
 def tma_store(target: TensorMap, corner: Sequence[Any], buffer: Shared) -> None:
+    target.check_fits(buffer)
     view = target.memory.view
     if min(map(int, corner)) < 0:
         raise EmulationError("a TMA store can't start at a negative coordinate")
@@ -133,7 +132,7 @@ def tma_store(target: TensorMap, corner: Sequence[Any], buffer: Shared) -> None:
     if elements.size and elements.shape[-1] * view.itemsize % VECTOR_BYTES:
         raise EmulationError(f"a TMA store may write past a row of {view.buffer}, up to 16 bytes")
     running().tma_stores.append(buffer.begin(TMA_STORE))
-    elements[...] = target.as_box(buffer)[covered]
+    elements[...] = buffer.data[covered]
 
 
 @emulates(tma.store_wait)

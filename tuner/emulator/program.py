@@ -15,12 +15,12 @@ from typing import Any
 
 import numpy as np
 from greenlet import getcurrent, greenlet
+from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
 from tuner.emulator.errors import EmulationError
 from tuner.emulator.source import emulates, stand_in
 from tuner.emulator.tensor import Tensor
-from tuner.kernels.common import language
-from tuner.kernels.common.language import gl, hopper, tl
+from tuner.kernels.common.language import barrier, gl, hopper, tl
 from tuner.kernels.plan import Launch
 
 PREVIOUS_KERNEL = 1  # The first event of every program.
@@ -145,11 +145,11 @@ def fence_async_shared() -> None:
     knows.fenced |= knows.finished
 
 
-@emulates(language.gdc_wait)
+@emulates(gdc_wait)
 def gdc_wait() -> None:
     running().knows.finished |= PREVIOUS_KERNEL
 
 
-@emulates(language.barrier, language.gdc_launch_dependents)
+@emulates(barrier, gdc_launch_dependents)
 def no_effect() -> None:
     """The threads of a partition move as one here, and kernels run one after another."""

@@ -61,9 +61,9 @@ def source_of(function: JITFunction) -> str:
 def _derive(callee: Any) -> Function:
     if isinstance(callee, JITFunction):
         return _translate(callee)
-    if isinstance(callee, type) and issubclass(callee, tuple):
+    if isinstance(callee, type) and (issubclass(callee, tuple) or "Layout" in callee.__name__):
         return callee
-    if isinstance(callee, ConstexprFunction) or getattr(callee, "__name__", "").endswith("Layout"):
+    if isinstance(callee, ConstexprFunction):
         return functools.lru_cache(maxsize=1024, typed=True)(callee)
     raise EmulationError(f"{getattr(callee, '__name__', callee)} is not emulated")
 
@@ -93,14 +93,17 @@ class _Rewriter(ast.NodeTransformer):
         node.func = _through("__stand_in__", node.func)
         return node
 
-    def visit_Assign(self, node: ast.Assign | ast.Return) -> ast.AST:
-        """An annotated assignment is not visited here: it makes a constant."""
+    def visit_Assign(self, node: ast.Assign | ast.AnnAssign | ast.Return) -> ast.AST:
         self.generic_visit(node)
         if node.value:
             node.value = _through("__at_run_time__", node.value)
         return node
 
     visit_Return = visit_Assign
+
+    def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.AST:
+        is_constant = ast.unparse(node.annotation).endswith("constexpr")
+        return self.generic_visit(node) if is_constant else self.visit_Assign(node)
 
     def visit_List(self, node: ast.List) -> ast.AST:
         """Triton's lists are tuples."""

@@ -31,7 +31,7 @@ _LITERALS: dict[type, Any] = {bool: np.bool_, int: np.int32, float: np.float32}
 
 def promote(a: Any, b: Any) -> tuple[Array, Array]:
     """Both operands in one type. A float constant takes that of a floating-point tensor."""
-    if type(b) is int and type(a) is Tensor and a.data.dtype.kind == "i":
+    if type(b) is int and type(a) is Tensor and a.data.dtype.kind in "iu":
         return a.data, b  # The commonest case by far, and NumPy has the same rule.
     x, y = array(a), array(b)
     if x.dtype is y.dtype:

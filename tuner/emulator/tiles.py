@@ -12,6 +12,7 @@ from tuner.emulator.tensor import NUMPY_TYPES, Array, Tensor, array, elementwise
 from tuner.kernels.common.language import Layout, gl, tl
 
 emulates(tl.static_range, gl.static_range)(range)
+emulates(tl.constexpr)(lambda value: value)
 emulates(tl.minimum, gl.minimum)(elementwise(np.fmin))
 emulates(tl.maximum, gl.maximum)(elementwise(np.fmax))
 emulates(tl.reshape, gl.reshape)(Tensor.reshape)
