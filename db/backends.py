@@ -5,6 +5,7 @@ outlives a server's restart, and costs the server nothing while a program only d
 """
 
 import sqlite3
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Literal, TypeAlias
 
@@ -22,7 +23,7 @@ class SQLite:
     """One file with a rollback journal: WAL works neither in a read-only folder nor on NFS."""
 
     def __init__(self, path: Path, wait_s: float) -> None:
-        self.path, self.wait_s = path, wait_s
+        self.path, self.wait_s, self.insert = path, wait_s, sqlite.insert
         self.engine = create_engine("sqlite://", creator=self._connect, poolclass=NullPool)
 
     def _connect(self) -> sqlite3.Connection:
@@ -33,13 +34,12 @@ class SQLite:
 
     def prepare(self, create: bool) -> None:
         path = self.path
-        if create and path == default_path():
-            path.parent.mkdir(parents=True, exist_ok=True)
+        if not path.parent.is_dir() and path != default_path():
+            raise StoreError(f"can't use the store {path}: its folder doesn't exist.")
         if not path.exists():
             if not create:
                 raise StoreMissing(f"there is no store at {path}.")
-            if not path.parent.is_dir():
-                raise StoreError(f"can't create the store {path}: its folder doesn't exist.")
+            path.parent.mkdir(parents=True, exist_ok=True)
             # Not `touch`: closing the file outside SQLite would drop other threads' locks on it.
             sqlite3.connect(path).close()
         if not path.is_file():
@@ -48,6 +48,11 @@ class SQLite:
 
     def begin(self, connection: Connection, access: Access) -> None:
         connection.exec_driver_sql("BEGIN" if access == "read" else "BEGIN IMMEDIATE")
+
+    def compact(self) -> None:
+        """Shrink the file. If a lock or a full disk prevents that, later rows reuse the space."""
+        with suppress(sqlite3.Error), closing(self._connect()) as connection:
+            connection.execute("VACUUM")
 
     def is_foreign(self, connection: Connection) -> bool:
         """Whether a database with no store in it is someone else's."""
@@ -65,11 +70,11 @@ class SQLite:
             cause = "its file system can't lock files. Use a local disk or PostgreSQL"
         elif code == "SQLITE_IOERR_WRITE":
             cause = "a write failed. The disk or your quota may be full"
+        elif code == "SQLITE_NOTADB" and self.path.suffix == ".json":
+            cause = "it is not a database. Make one of an export with `tuner db merge`"
         else:
             cause = str(error)
         return StoreError(f"can't use the store {self.path}: {cause}.")
-
-    insert = staticmethod(sqlite.insert)
 
 
 class PostgreSQL:
@@ -103,6 +108,9 @@ class PostgreSQL:
         )
         if access == "write":
             connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({self.WRITE_LOCK})")
+
+    def compact(self) -> None:
+        """The server does this by itself."""
 
     def is_foreign(self, connection: Connection) -> bool:
         return False

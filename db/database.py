@@ -1,17 +1,18 @@
 """Transactions on a database of today's schema. Whatever fails becomes a `StoreError`."""
 
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
-from sqlalchemy import Connection, Table, column, inspect, select, table
+from sqlalchemy import Connection, column, inspect, select, table
 from sqlalchemy.exc import SQLAlchemyError, StatementError
 
 from tuner.db.backends import Access, PostgreSQL, SQLite
 from tuner.db.errors import StoreError, StoreMissing
 from tuner.db.location import Location
-from tuner.db.rows import Row
+from tuner.db.rows import R, Row, Rows
 from tuner.db.schema import REVISIONS, VERSION_TABLE
 
 STORED_REVISION = select(table(VERSION_TABLE, column("version_num")))
@@ -27,7 +28,6 @@ class Database:
             else:
                 self._backend = PostgreSQL(location, wait_s)
             self._backend.prepare(create=not read_only)
-        self.insert = self._backend.insert  # Knows `on_conflict_do_update`.
         with self._begin("read") as connection:
             revision = self._first_look(connection)
         if revision == REVISIONS[-1]:
@@ -51,13 +51,23 @@ class Database:
             self._revision(connection)  # A newer release may have migrated it since it was opened.
             yield connection
 
-    def put(self, connection: Connection, into: Table, rows: Sequence[Row]) -> None:
-        """Insert rows, each in place of any with its key."""
-        if rows:
-            insert = self.insert(into)
-            values = {x.name: insert.excluded[x.name] for x in into.c if not x.primary_key}
-            upsert = insert.on_conflict_do_update(index_elements=into.primary_key, set_=values)
-            connection.execute(upsert, rows)
+    def put(
+        self,
+        connection: Connection,
+        rows: Rows[R],
+        records: Sequence[R],
+        update: Callable[[Any], Row] = dict,
+    ) -> None:
+        """Insert records. One whose key is taken replaces that row, or updates it as told."""
+        if records:
+            insert = self._backend.insert(rows.table)
+            upsert = insert.on_conflict_do_update(
+                index_elements=rows.key_names, set_=update(insert.excluded)
+            )
+            connection.execute(upsert, [rows.encode(record) for record in records])
+
+    def compact(self) -> None:
+        self._backend.compact()
 
     def _first_look(self, connection: Connection) -> str | None:
         """The schema's revision, or None where a store may be created."""
@@ -89,7 +99,7 @@ class Database:
             yield
         except (StatementError, sqlite3.Error) as error:
             raise self._backend.explain(getattr(error, "orig", error)) from None
-        except (SQLAlchemyError, OSError, ValueError, TypeError) as error:
-            # The last two are how drivers and column types reject a damaged value.
+        except (SQLAlchemyError, OSError, OverflowError, ValueError, TypeError) as error:
+            # The last three are how drivers and column types reject a damaged value.
             cause = str(getattr(error, "strerror", error)).partition("\n")[0].rstrip(".")
             raise StoreError(f"can't use the store {self.location}: {cause}.") from None

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Literal, TypeAlias
+from typing import ClassVar, Literal, TypeAlias
 from uuid import uuid4
 
 Basis: TypeAlias = Literal["measured", "estimated"]
@@ -48,6 +48,8 @@ class Finalist:
     time_us: float  # On the device, as under a CUDA graph.
     noise_us: float = 0.0  # Half the width of that time's confidence interval.
     host_us: float | None = None  # The cost of launching it from Python.
+
+    __pydantic_config__: ClassVar = {"allow_inf_nan": False}  # Times must be comparable.
 
 
 @dataclass(frozen=True)

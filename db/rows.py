@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any, Generic, TypeAlias, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
-from sqlalchemy import Connection, Select, Table
+from sqlalchemy import Connection, Table
 
 from tuner.db import schema
 from tuner.db.errors import StoreError
@@ -49,7 +49,8 @@ class Rows(Generic[R]):
                 f"the store's {kind} for {row['problem']!r} is damaged: {cause}."
             ) from None
 
-    def fetch(self, connection: Connection, query: Select[Any]) -> list[R]:
+    def fetch(self, connection: Connection, **wanted: str) -> list[R]:
+        query = self.table.select().filter_by(**wanted)
         return [self.decode(row) for row in connection.execute(query).mappings()]
 
     def _fields(self, row: Row) -> Row:

@@ -26,7 +26,7 @@ class LazyWinners(Mapping[str, Winner]):
     def __init__(self, connection: Connection, target: str, basis: Basis) -> None:
         self._shared = {"target": target, "basis": basis}
         query = select(winners.c.problem, winners.c.record).filter_by(**self._shared)
-        self._records: dict[str, str] = {key: text for key, text in connection.execute(query)}
+        self._records: dict[str, str] = dict(connection.execute(query).all())
 
     def __getitem__(self, problem: str) -> Winner:
         return WINNERS.decode({"problem": problem, "record": self._records[problem]} | self._shared)
@@ -58,4 +58,4 @@ def read_revision(connection: Connection, target: str) -> int:
 
 def _pins(connection: Connection, target: str) -> dict[str, str]:
     query = select(pins.c.problem, pins.c.config).filter_by(target=target)
-    return {problem: config for problem, config in connection.execute(query)}
+    return dict(connection.execute(query).all())

@@ -1,19 +1,17 @@
 """The store, as sweeps, dispatch and reports use it."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Select, Table, func, select
 
 from tuner.db import schema
 from tuner.db.database import Database
 from tuner.db.location import Where, locate
-from tuner.db.records import Basis, Miss, Pin, Trial, Winner, now
-from tuner.db.rows import MISSES, PINS, TRIALS, WINNERS, Rows, storable
+from tuner.db.precedence import outruns
+from tuner.db.records import Basis, Miss, Pin, Trial, Winner
+from tuner.db.rows import MISSES, PINS, TRIALS, WINNERS, R, Rows, storable
 from tuner.db.snapshot import Snapshot, read_revision, read_snapshot
-
-R = TypeVar("R")
 
 
 class Key(NamedTuple):
@@ -54,7 +52,7 @@ class Store:
         operation: str | None = None,
         limit: int | None = None,
     ) -> list[Trial]:
-        """Oldest first. `operation` is what precedes a problem's colon. `limit` keeps the newest."""
+        """Oldest first. `operation` precedes a problem's colon. `limit` keeps the newest."""
         column = schema.trials.c
         query = _matching(select(schema.trials), problem=problem, target=target, basis=basis)
         if operation is not None:
@@ -71,20 +69,19 @@ class Store:
             return {Key(*row[:-1]): row[-1] for row in connection.execute(query)}
 
     def save_winner(self, winner: Winner, *, replacing: Winner | None = None) -> Winner:
-        """Store a sweep's winner in place of the incumbent that it read. Returns what now stands.
+        """Store a sweep's winner, and return the one that now stands.
 
-        A winner that another process has saved since then was in neither's finals. If it has the
-        same Triton, torch and driver, their times can be compared, and the faster one stands.
+        `replacing` is the stored winner that the sweep began with. It goes even if its time is
+        lower, since the finals timed it again. Any other was saved meanwhile by another process,
+        and stays if it is faster with the same software.
         """
+        WINNERS.decode(WINNERS.encode(winner))  # Refuse one that could not be read back.
         with self.database.transaction("write") as connection:
-            for rival in WINNERS.fetch(connection, _winner_at(*WINNERS.key(winner))):
-                # The kernel hash is left out: it differs with the families among the finalists.
-                comparable = replace(rival.versions, kernel="") == replace(
-                    winner.versions, kernel=""
-                )
-                if rival != replacing and comparable and rival.graph.time_us < winner.graph.time_us:
+            key = dict(zip(Key._fields, WINNERS.key(winner), strict=True))
+            for rival in WINNERS.fetch(connection, **key):
+                if rival != replacing and outruns(rival, winner):
                     return rival
-            self.database.put(connection, schema.winners, [WINNERS.encode(winner)])
+            self.database.put(connection, WINNERS, [winner])
         return winner
 
     def winner(self, problem: str, target: str, basis: Basis) -> Winner | None:
@@ -94,7 +91,8 @@ class Store:
         self, problem: str | None = None, target: str | None = None, basis: Basis | None = None
     ) -> list[Winner]:
         """Sorted by problem, target and basis."""
-        return sorted(self._read(WINNERS, _winner_at(problem, target, basis)), key=WINNERS.key)
+        query = _matching(select(schema.winners), problem=problem, target=target, basis=basis)
+        return sorted(self._read(WINNERS, query), key=WINNERS.key)
 
     def snapshot(self, target: str) -> Snapshot:
         with self.database.transaction("read") as connection:
@@ -107,7 +105,7 @@ class Store:
 
     def pin(self, pin: Pin) -> None:
         with self.database.transaction("write") as connection:
-            self.database.put(connection, schema.pins, [PINS.encode(pin)])
+            self.database.put(connection, PINS, [pin])
 
     def unpin(self, problem: str, target: str) -> bool:
         """Whether there was a pin."""
@@ -119,17 +117,17 @@ class Store:
 
     def add_misses(self, target: str, calls: Mapping[str, int]) -> None:
         """Add to each problem's count of calls. One that was set aside stays so."""
-        seen = now()
-        with self.database.transaction("append") as connection:
-            insert = self.database.insert(schema.misses)
-            upsert = insert.on_conflict_do_update(
-                index_elements=schema.misses.primary_key,
-                set_={"calls": schema.misses.c.calls + insert.excluded.calls, "last_seen": seen},
+        misses = [Miss(problem, target, count) for problem, count in calls.items()]
+        with self.database.transaction("write") as connection:
+            self.database.put(
+                connection,
+                MISSES,
+                misses,
+                lambda new: {
+                    "calls": schema.misses.c.calls + new.calls,
+                    "last_seen": new.last_seen,
+                },
             )
-            # In one order everywhere, so that two programs can't deadlock on each other's rows.
-            misses = [Miss(problem, target, calls[problem], "", seen) for problem in sorted(calls)]
-            if misses:
-                connection.execute(upsert, [MISSES.encode(miss) for miss in misses])
 
     def misses(self, target: str | None = None) -> list[Miss]:
         """The most called first, with those set aside."""
@@ -144,7 +142,7 @@ class Store:
 
     def remove_misses(self, target: str, problems: Iterable[str]) -> None:
         with self.database.transaction("write") as connection:
-            for problem in sorted(problems):
+            for problem in problems:
                 _delete(connection, schema.misses, problem, target)
 
     def _read(self, rows: Rows[R], query: Select[Any]) -> list[R]:
@@ -155,10 +153,6 @@ class Store:
 
 def _matching(query: Select[Any], **wanted: str | None) -> Select[Any]:
     return query.filter_by(**{name: x for name, x in wanted.items() if x is not None})
-
-
-def _winner_at(problem: str | None, target: str | None, basis: str | None) -> Select[Any]:
-    return _matching(select(schema.winners), problem=problem, target=target, basis=basis)
 
 
 def _delete(connection: Connection, table: Table, problem: str, target: str) -> int:

@@ -1,0 +1,196 @@
+"""`tuner db`: upkeep of a store."""
+
+import sys
+from collections import Counter
+from datetime import timedelta
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tuner.cli import output
+from tuner.cli.options import Db, Json, TargetName
+from tuner.db.errors import StoreMissing
+from tuner.db.records import Contents, Pin, Trial, Winner, now
+from tuner.kernels.errors import BadInput
+from tuner.reports.terminal import Row, Table, plain
+
+if TYPE_CHECKING:
+    from tuner.db.upkeep import Counts
+
+LISTED_WINNERS = 20
+
+
+def register(app: typer.Typer) -> None:
+    group = typer.Typer(help="Look after a store: info, merge, export, prune, pin.")
+    for command in info, merge, export, prune, pin:
+        group.command()(command)
+    app.add_typer(group, name="db")
+
+
+def info(db: Db = None, as_json: Json = False) -> None:
+    """Count what a store holds, with a digest of its winners and pins."""
+    from tuner.db import upkeep
+    from tuner.db.location import locate
+    from tuner.db.store import Store
+
+    try:
+        store = Store(db, read_only=True)
+        counts, digest = upkeep.count(store), upkeep.digest(store.winners(), store.pins())
+    except StoreMissing as missing:
+        output.note(str(missing))
+        counts, digest = upkeep.Counts(), upkeep.digest([], [])
+    facts = {"store": str(locate(db)), **vars(counts), "digest": digest}
+    _answer(facts, as_json, *(f"{name:8} {value}" for name, value in facts.items()))
+
+
+def merge(
+    sources: Annotated[list[str], typer.Argument(metavar="SOURCE...", help="Stores or exports.")],
+    db: Db = None,
+    as_json: Json = False,
+) -> None:
+    """Add other stores to this one. Order and repetition make no difference."""
+    from tuner.db import exports, upkeep
+    from tuner.db.store import Store
+
+    if "" in sources:
+        raise BadInput("a source's name is empty.")
+    incoming = [exports.read_source(source) for source in sources]
+    store = Store(db)
+    changed = upkeep.merge(store, incoming, _is_stale)
+    _answer(changed, as_json, f"Merged {_in_words(changed, 'nothing new')} into {store}")
+
+
+def export(
+    file: Annotated[str, typer.Argument(help="Sorted JSON if it ends in .json, else SQLite.")],
+    db: Db = None,
+    as_json: Json = False,
+) -> None:
+    """Write the winners and pins alone, for a container image or for code review."""
+    from tuner.db import exports
+    from tuner.db.location import locate
+    from tuner.db.store import Store
+
+    if not file:
+        raise BadInput("the export's name is empty.")
+    written = exports.export(Store(db, read_only=True), file)
+    _answer(written, as_json, f"Exported {_in_words(written, 'no winners')} to {locate(file)}")
+
+
+def prune(
+    days: Annotated[
+        int | None,
+        typer.Option(
+            "--older-than",
+            metavar="DAYS",
+            min=0,
+            max=36500,
+            help="Choose winners, trials and misses by age, stale or not.",
+        ),
+    ] = None,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Remove without asking.")] = False,
+    db: Db = None,
+    as_json: Json = False,
+) -> None:
+    """Show the stale or old rows, then remove them if you agree."""
+    from tuner.db import upkeep
+    from tuner.db.store import Store
+
+    store = Store(db, read_only=True)
+    if days is None:
+        doomed = upkeep.stale(store, _is_stale)
+    else:
+        doomed = upkeep.older_than(store, now() - timedelta(days))
+    counts = upkeep.Counts(**{name: len(records) for name, records in vars(doomed).items()})
+    removed, message = False, "Nothing to remove."
+    if doomed != Contents():
+        output.console(stderr=as_json).print(_preview(doomed))
+        question = f"Remove {_in_words(counts)}?"
+        removed = yes or (sys.stdin.isatty() and _confirm(question))
+        if removed:
+            counts = upkeep.prune(Store(db), doomed)
+            message = f"Removed {_in_words(counts)}."
+        else:
+            message = f"Removed nothing. With --yes, this removes {_in_words(counts)}."
+    _answer({"removed": removed, **vars(counts)}, as_json, message)
+
+
+def pin(
+    problem: Annotated[str, typer.Argument(help="Such as 16x4096x4096.")],
+    config: Annotated[
+        str | None, typer.Argument(help="torch, or a config. What it leaves out is inferred.")
+    ] = None,
+    clear: Annotated[bool, typer.Option("--clear", help="Remove the problem's pin.")] = False,
+    target: TargetName = None,
+    db: Db = None,
+    as_json: Json = False,
+) -> None:
+    """Make dispatch run a config of your choice for one problem."""
+    from tuner.db.store import Store
+    from tuner.kernels.families import resolve
+    from tuner.kernels.problems import parse_problem
+    from tuner.runtime.gpu import find_target
+
+    if config is None and not clear:
+        raise BadInput("give the config to pin, or --clear to remove the problem's pin.")
+    parsed, gpu = parse_problem(problem), find_target(target)
+    key, subject = (str(parsed), gpu.name), f"{parsed} on {gpu}"
+    if config is None or clear:
+        pinned = None
+        message = f"Unpinned {subject}" if _unpin(db, *key) else f"{subject} has no pin."
+    else:
+        pinned = str(resolve(config, parsed, gpu))
+        Store(db).pin(Pin(*key, pinned))
+        message = f"Pinned {subject} to {pinned}"
+    _answer({"problem": key[0], "target": key[1], "config": pinned}, as_json, message)
+
+
+def _unpin(db: str | None, problem: str, target: str) -> bool:
+    from tuner.db.store import Store
+
+    try:
+        Store(db, read_only=True)
+    except StoreMissing:
+        return False
+    return Store(db).unpin(problem, target)
+
+
+def _is_stale(record: Winner | Trial) -> bool:
+    from tuner.runtime import versions
+
+    if isinstance(record, Winner):
+        return versions.staleness(record) is not None
+    current = versions.current_versions([record.config])
+    stored = record.versions
+    return stored.kernel != current.kernel or current.triton not in ("", stored.triton)
+
+
+def _preview(doomed: Contents) -> Table:
+    """A line for each problem that loses its winner, and one for the trials and misses of a GPU."""
+    rows = [Row(x.problem, [x.target, f"{x.basis} winner"]) for x in doomed.winners]
+    if len(rows) > LISTED_WINNERS:
+        rows[LISTED_WINNERS:] = [Row(f"and {len(rows) - LISTED_WINNERS} more winners")]
+    groups = Counter((x.target, f"{x.basis} trials") for x in doomed.trials)
+    groups.update((x.target, "misses") for x in doomed.misses)
+    rows += [Row(f"{count} in all", group) for group, count in sorted(groups.items())]
+    return Table("To remove", ["problem", "target", "rows"], rows)
+
+
+def _confirm(question: str) -> bool:
+    try:
+        return typer.confirm(question, err=True)
+    except typer.Abort:
+        raise KeyboardInterrupt from None
+
+
+def _in_words(counts: "Counts", if_none: str = "nothing") -> str:
+    singular = {"winners": "winner", "pins": "pin", "trials": "trial", "misses": "miss"}
+    parts = [f"{n} {singular[x] if n == 1 else x}" for x, n in vars(counts).items() if n]
+    return ", ".join(parts) or if_none
+
+
+def _answer(value: object, as_json: bool, *lines: str) -> None:
+    if as_json:
+        output.show_json(value)
+    else:
+        for line in lines:
+            output.console().print(plain(line), soft_wrap=True)

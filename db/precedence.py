@@ -1,0 +1,56 @@
+"""Which of two records with the same key stands."""
+
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+from tuner.db.records import Miss, Pin, Trial, Winner
+from tuner.db.rows import WINNERS
+
+IsStale: TypeAlias = Callable[[Winner | Trial], bool]
+
+
+def outruns(rival: Winner, winner: Winner) -> bool:
+    """Whether `rival` is the faster, and was timed with the same software."""
+    versions = rival.versions
+    if _families(rival) != _families(winner):  # Then their hashes cover different code.
+        versions = replace(versions, kernel=winner.versions.kernel)
+    return versions == winner.versions and _times(rival) < _times(winner)
+
+
+# A merge keeps the greatest record by a total order, so the order of merging can't matter.
+# "The faster if versions are equal, else the newer" would not do: it has cycles.
+
+
+def merged_winner(first: Winner, second: Winner, is_stale: IsStale) -> Winner:
+    def rank(winner: Winner) -> tuple[Any, ...]:
+        triton = [int(number) for number in re.findall("[0-9]+", winner.versions.triton)]
+        speed = [-time_us for time_us in _times(winner)]
+        text = WINNERS.encode(winner)["record"]
+        return not is_stale(winner), triton, speed, winner.created.timestamp(), text
+
+    return max(first, second, key=rank)
+
+
+def merged_pin(first: Pin, second: Pin) -> Pin:
+    return max(first, second, key=lambda pin: (pin.created.timestamp(), pin.config))
+
+
+def merged_miss(first: Miss, second: Miss) -> Miss:
+    """The larger count, not the sum, which would grow each time that a merge is repeated."""
+    return replace(
+        first,
+        calls=max(first.calls, second.calls),
+        set_aside=max(first.set_aside, second.set_aside),
+        last_seen=max(first.last_seen, second.last_seen),
+    )
+
+
+def _times(winner: Winner) -> tuple[float, float]:
+    return winner.graph.time_us, max(winner.eager.time_us, winner.eager.host_us or 0)
+
+
+def _families(winner: Winner) -> set[str]:
+    finalists = winner.graph, winner.eager, winner.best_kernel
+    return {finalist.config.partition(":")[0] for finalist in finalists if finalist}
