@@ -1,0 +1,28 @@
+"""Records with plausible defaults."""
+
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+
+from tuner.db.records import Finalist, Trial, Versions, Winner
+
+PROBLEM = "matmul:m=16,n=4096,k=4096,dtype=bf16,layout=nt"
+VERSIONS = Versions(kernel="abc", triton="3.6.0", torch="2.11.0", driver="570.1")
+
+
+def day(number):
+    return datetime(2025, 1, 1, tzinfo=UTC) + timedelta(days=number, microseconds=number)
+
+
+def trial(**changes):
+    return replace(Trial(PROBLEM, "h100", "fast:x=1", "measured", VERSIONS, 12.5), **changes)
+
+
+def winner(time_us=10.0, config="fast:x=1", **changes):
+    ours, torch = Finalist(config, time_us, 0.1, 7.0), Finalist("torch", 99.0, 0.2, 5.0)
+    return replace(
+        Winner(PROBLEM, "h100", "measured", ours, ours, ours, torch, VERSIONS), **changes
+    )
+
+
+def versions(**changes):
+    return replace(VERSIONS, **changes)
