@@ -1,11 +1,14 @@
 """Runs a plan: checks what it promises about its arguments, then runs each program in turn."""
 
+import functools
 import random
+import threading
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import torch
+from threadpoolctl import ThreadpoolController
 
 from tuner.emulator import dots, tiles  # noqa: F401 (Importing them registers their operations.)
 from tuner.emulator.copies import TensorMap
@@ -15,6 +18,9 @@ from tuner.emulator.program import run_program
 from tuner.emulator.source import location
 from tuner.emulator.tensor import Array, Tensor
 from tuner.kernels.plan import Descriptor, Launch, Plan, Pointer, Size
+
+_BLAS_LOCK = threading.Lock()
+_thread_pools = functools.cache(ThreadpoolController)
 
 
 def run_plan(plan: Plan, tensors: Mapping[str, torch.Tensor], *, seed: int = 0) -> None:
@@ -26,8 +32,10 @@ def run_plan(plan: Plan, tensors: Mapping[str, torch.Tensor], *, seed: int = 0) 
     buffers = {name: _bytes_from(tensor) for name, tensor in tensors.items()}
     buffers |= {view.buffer: poison(view.span * view.itemsize) for view in plan.scratch}
     turns = random.Random(seed)
-    for launch in plan.launches:
-        _run_launch(launch, _bind(launch.args, buffers), turns)
+    # On products this small, BLAS's threads only spin. Their limit is one for the whole process.
+    with _BLAS_LOCK, _thread_pools().limit(limits=1, user_api="blas"):
+        for launch in plan.launches:
+            _run_launch(launch, _bind(launch.args, buffers), turns)
 
 
 def _run_launch(launch: Launch, args: tuple[Any, ...], turns: random.Random) -> None:

@@ -67,7 +67,7 @@ class Pointers:
         self.memory, self.offsets, self.layout = memory, offsets, layout
 
     def __add__(self, step: Any) -> "Pointers":
-        offsets = self.offsets + array(step).astype(np.int64, casting="same_kind")
+        offsets = np.add(self.offsets, array(step), dtype=np.int64)
         return Pointers(self.memory, offsets, self.layout or getattr(step, "layout", None))
 
     @property

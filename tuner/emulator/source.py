@@ -12,7 +12,7 @@ from pathlib import Path
 from types import MethodType
 from typing import Any, TypeVar
 
-from triton.runtime.jit import BoundConstexprFunction, ConstexprFunction, JITFunction
+from triton.runtime.jit import ConstexprFunction, JITFunction
 
 from tuner.emulator.errors import EmulationError
 from tuner.emulator.tensor import at_run_time
@@ -38,7 +38,7 @@ def emulates(*operations: Any) -> Callable[[F], F]:
 def stand_in(callee: Any) -> Function:
     if known := _STAND_INS.get(id(callee)):
         return known[1]
-    if isinstance(callee, MethodType | BoundConstexprFunction):
+    if isinstance(callee, MethodType):
         method: Function = callee
         return method
     return emulates(callee)(_derive(callee))
@@ -54,10 +54,6 @@ def location(error: BaseException) -> str:
     return " < ".join(reversed(lines))
 
 
-def source_of(function: JITFunction) -> str:
-    return str(function.src)
-
-
 def _derive(callee: Any) -> Function:
     if isinstance(callee, JITFunction):
         return _translate(callee)
@@ -69,7 +65,7 @@ def _derive(callee: Any) -> Function:
 
 
 def _translate(function: JITFunction) -> Function:
-    code, source = function.fn.__code__, source_of(function)
+    code, source = function.fn.__code__, function.src
     decorator_lines = len(function.raw_src) - len(source.splitlines())
     tree = ast.fix_missing_locations(_Rewriter().visit(ast.parse(source)))
     ast.increment_lineno(tree, code.co_firstlineno + decorator_lines - 1)

@@ -55,7 +55,8 @@ def at_run_time(value: Any) -> Any:
     if type(value) in _LITERALS:
         return Tensor(array(value))
     if isinstance(value, tuple):
-        return getattr(value, "_make", tuple)(map(at_run_time, value))
+        members = [x if type(x) is Tensor else at_run_time(x) for x in value]
+        return tuple.__new__(type(value), members)
     return value
 
 
