@@ -41,3 +41,9 @@ TargetName = Annotated[
     typer.Option("--target", metavar="GPU", help="Default: the GPU present, else h100."),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON alone on stdout.")]
+ConfigText = Annotated[
+    str | None,
+    typer.Option("--config", metavar="CONFIG", help="What it leaves out is inferred."),
+]
+# So that a script can give every command the same options.
+UnusedDb = Annotated[str | None, typer.Option("--db", hidden=True)]

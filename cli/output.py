@@ -1,11 +1,14 @@
 """Results go to stdout and all else to stderr, so that `--json` leaves JSON alone on stdout."""
 
+from collections.abc import Sequence
 from enum import IntEnum
 
 from rich.console import Console, RenderableType
 
 from tuner.reports.export import to_json
+from tuner.reports.results import result_tables
 from tuner.reports.terminal import plain
+from tuner.runtime.result import Result
 
 
 class Status(IntEnum):
@@ -23,12 +26,19 @@ def console(*, stderr: bool = False) -> Console:
 def show(*renderables: RenderableType) -> None:
     stdout = console()
     for renderable in renderables:
-        stdout.print(renderable)
+        stdout.print(renderable, crop=False)
 
 
 def show_json(value: object) -> None:
     """`value` may hold dataclasses, datetimes and paths."""
     print(to_json(value), flush=True)
+
+
+def show_results(results: Sequence[Result], as_json: bool, *, reasons: bool = False) -> None:
+    if as_json:
+        show_json(results)
+    else:
+        show(*result_tables(results, reasons=reasons))
 
 
 def note(message: str, style: str = "dim") -> None:
@@ -43,3 +53,7 @@ def warn(message: str) -> None:
 
 def error(message: str) -> None:
     note(f"error: {message}", "red")
+
+
+def note_estimates(target: str) -> None:
+    note(f"No {target} GPU is present, so new times are estimates and not measurements.", "yellow")

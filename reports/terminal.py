@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from rich.cells import cell_len, chop_cells
 from rich.console import Console, ConsoleOptions
+from rich.segment import Segment, Segments
 from rich.text import Text
 
 GAP = "  "
@@ -19,6 +20,11 @@ NARROWEST_SUBJECT = 20
 def plain(text: str, style: str = "") -> Text:
     """Text in which neither markup nor control characters have any effect."""
     return Text("".join(c if c.isprintable() else repr(c)[1:-1] for c in text), style)
+
+
+def unbroken(text: str) -> Segments:
+    """One line however long, so that it can be pasted into a shell."""
+    return Segments([Segment(plain(text).plain)], new_lines=True)
 
 
 @dataclass(frozen=True)

@@ -54,7 +54,9 @@ def _failures(evidence: Evidence) -> Table:
 
 
 def _records(evidence: Evidence) -> Table:
-    rows = [Row(x.config, [str(x.number), *_figures(evidence, x.time_us)]) for x in evidence.records]
+    rows = [
+        Row(x.config, [str(x.number), *_figures(evidence, x.time_us)]) for x in evidence.records
+    ]
     return Table("Best so far", ["config", "trial", *FIGURES], rows)
 
 

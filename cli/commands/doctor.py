@@ -1,0 +1,24 @@
+"""`tuner doctor`: why it doesn't work here."""
+
+import typer
+
+from tuner.cli import options, output
+from tuner.cli.output import Status
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(doctor)
+
+
+def doctor(db: options.Db = None, as_json: options.Json = False) -> None:
+    """Check the GPU, driver, versions and store, and say what to do about a fault."""
+    from tuner.doctor import examine
+    from tuner.reports.findings import findings_table
+
+    findings = examine(db)
+    if as_json:
+        output.show_json(findings)
+    else:
+        output.show(findings_table(findings))
+    if any(finding.status == "error" for finding in findings):
+        raise typer.Exit(Status.CHECK_FAILED)

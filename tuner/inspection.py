@@ -1,0 +1,63 @@
+"""Compiles one config in a worker, where the compiler may abort, and reads what came out."""
+
+from dataclasses import dataclass
+from functools import partial
+
+from tuner.devices.compiling import COMPILE_S
+from tuner.devices.rejection import Rejection
+from tuner.devices.workers import Pool
+from tuner.kernels import families
+from tuner.kernels.config import KernelConfig
+from tuner.kernels.errors import InvalidConfig
+from tuner.kernels.families import AnyKernelConfig
+from tuner.kernels.problem import TensorProblem
+from tuner.kernels.target import Target
+
+
+@dataclass(frozen=True)
+class Inspection:
+    problem: str
+    target: str
+    config: str
+    shared_bytes: int  # Per block.
+    registers: int  # Per thread.
+    spill_bytes: int  # Per thread.
+    opcodes: dict[str, int]  # By base mnemonic, commonest first.
+    code_hash: str
+    sass: str
+
+
+def inspect(problem: TensorProblem, config: str | None, target: Target) -> Inspection:
+    """What `config` leaves out is inferred, and with none so is the family."""
+    if config is None:
+        resolved = families.infer(problem, target)
+    elif isinstance(given := families.resolve(config, problem, target), KernelConfig):
+        resolved = given
+    else:
+        raise InvalidConfig("torch is not compiled here, so there is nothing to inspect.")
+    with Pool(partial(Inspector, target)) as worker:
+        try:
+            return worker.submit(Inspector.read, problem, resolved, seconds=COMPILE_S).result()
+        except Rejection as rejection:
+            raise InvalidConfig(f"{resolved} does not compile: {rejection}") from None
+
+
+@dataclass(frozen=True)
+class Inspector:
+    """Lives in the worker."""
+
+    target: Target
+
+    def read(self, problem: TensorProblem, config: AnyKernelConfig) -> Inspection:
+        from tuner.kernels.machine_code import machine_code
+
+        code = machine_code(config.plan(problem, self.target, problem.operands()), self.target)
+        return Inspection(
+            problem=str(problem),
+            target=self.target.name,
+            config=str(config),
+            **vars(code.resources),
+            opcodes=dict(code.opcodes.most_common()),
+            code_hash=code.code_hash,
+            sass=code.listing,
+        )
