@@ -34,9 +34,7 @@ class Search:
         self._study = optuna.create_study(sampler=sampler)
         self._range: dict[str, BaseDistribution] = {POSITION: IntDistribution(0, len(space) - 1)}
         self._pending: dict[Config, optuna.Trial] = {}
-        known = {
-            space.positions[x]: time_us for x, time_us in tried.items() if x in space.positions
-        }
+        known = {space.positions[config]: time_us for config, time_us in tried.items()}
         self._study.add_trials(
             create_trial(params={POSITION: position}, distributions=self._range, value=time_us)
             for position, time_us in known.items()

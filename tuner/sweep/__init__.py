@@ -1,5 +1,6 @@
 """Sweeps: from a workload and a device to stored winners."""
 
+from tuner.sweep.api import tune
 from tuner.sweep.events import (
     Decided,
     Event,
@@ -30,4 +31,5 @@ __all__ = [
     "Verifying",
     "parse_budget",
     "sweep",
+    "tune",
 ]

@@ -33,10 +33,11 @@ class Recording(Problem):
 
 
 class Replay(Catalog):
-    """`priors` are tables of the same kernel, which the search sees as other GPUs in the store."""
+    """`priors` of the same kernel reach the search as the store's other GPUs would."""
 
     def __init__(self, table: Table, priors: Sequence[Table] = ()) -> None:
-        self.table, self._priors = table, priors
+        self.table = table
+        self._priors = [prior for prior in priors if prior.parameters == table.parameters]
         self._space = Space(list(table.times_us))
         self._best_us = min(table.times_us.values())
 

@@ -24,10 +24,8 @@ def totals(tunings: Iterable[Tuning]) -> Totals:
     rows = []
     for tuning in tunings:
         if winner := tuning.winner:
-            first_us = next(
-                (x.time_us for x in tuning.standings.trials.values() if x.time_us), None
-            )
-            before_us = winner.torch.time_us if winner.torch else first_us
+            timed = filter(None, (trial.time_us for trial in tuning.standings.trials.values()))
+            before_us = winner.torch.time_us if winner.torch else next(timed, None)
             rows.append((tuning.calls, before_us or winner.graph.time_us, winner.graph.time_us))
     return Totals(
         before_us=sum(calls * before_us for calls, before_us, _ in rows),

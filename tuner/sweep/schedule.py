@@ -20,15 +20,16 @@ def first_answer(active: Sequence[Tuning], width: int, problems: int) -> Turn | 
 
 
 def most_promising(active: Sequence[Tuning], width: int) -> Turn | None:
-    """What is at stake, over the trials so far: the next of n trials is the best once in n."""
+    """Nobody's, until every problem has its first answer."""
     if not all(x.winner or not (x.pending or x.wanted) for x in active):
         return None
-    hopeful = [tuning for tuning in active if tuning.wanted]
-    if not hopeful:
-        return None
-    return max(
-        hopeful, key=lambda x: at_stake_us(x) / (len(x.standings) + len(x.pending) + 1)
-    ), width
+    chosen = max((tuning for tuning in active if tuning.wanted), key=_promise_us, default=None)
+    return (chosen, width) if chosen else None
+
+
+def _promise_us(tuning: Tuning) -> float:
+    """What is at stake, shared over the trials so far: the n-th is the best one time in n."""
+    return at_stake_us(tuning) / (len(tuning.standings) + len(tuning.pending) + 1)
 
 
 def at_stake_us(tuning: Tuning) -> float:

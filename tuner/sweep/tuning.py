@@ -107,8 +107,8 @@ class Tuning:
 
     def entrants(self) -> list[Config]:
         """Those for the finals, best first. None if the finals would have nothing new to judge."""
-        times_us = {x: self.standings.time_us(x) for x in self.standings.fastest()}
-        field = {x: times_us[x] for x in shortlist(times_us, self.key.basis)}
+        best = shortlist(self.standings.fastest(), self.key.basis)
+        field = {config: self.standings.time_us(config) for config in best}
         if self.winner and field.keys() <= self._judged:
             return []
         if held := self._incumbent:

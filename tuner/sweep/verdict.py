@@ -1,7 +1,7 @@
 """Who goes to the finals, and who wins them."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from tuner.db.records import Basis, Finalist
@@ -19,13 +19,13 @@ class Verdict:
     torch: Finalist | None
 
 
-def shortlist(times_us: Mapping[str, float], basis: Basis) -> list[str]:
+def shortlist(ranked: list[str], basis: Basis) -> list[str]:
     """From configs that are given best first. An estimate has no noise, so its best is enough."""
     if basis == "estimated":
-        return list(times_us)[:1]
+        return ranked[:1]
     # Families differ in what a launch costs, so the best of a slower one may win from Python.
-    champions = {config.partition(":")[0]: config for config in reversed(list(times_us))}
-    return [x for i, x in enumerate(times_us) if i < FINALISTS or x in champions.values()]
+    champions = {config.partition(":")[0]: config for config in reversed(ranked)}
+    return [x for i, x in enumerate(ranked) if i < FINALISTS or x in champions.values()]
 
 
 def decide(finalists: Sequence[Finalist]) -> Verdict:

@@ -1,0 +1,64 @@
+import statistics
+
+import pytest
+
+from tests.sweep.toy import Job, Toys, bowl_us, device, run
+from tuner.sweep import Decided
+
+SKEWED = {Job(1): 2, Job(2): 1, Job(3): 1, Job(4): 1, Job(5): 300, Job(6): 1}
+
+
+def test_one_budget_beats_an_even_split_on_a_skewed_workload():
+    def total_us(workloads, seed):
+        options = {"catalog": Toys(20, 12), "budget_s": 48 / len(workloads), "seed": seed}
+        return sum(run(device(), None, each, **options).totals.after_us for each in workloads)
+
+    split = [{problem: calls} for problem, calls in SKEWED.items()]
+    assert statistics.fmean(total_us([SKEWED], x) / total_us(split, x) for x in range(3)) < 0.95
+
+
+def test_time_goes_to_the_problem_that_is_far_from_its_roofline():
+    gpu = device(lambda problem, config: 11.0 if problem.size == 1 else bowl_us(Job(1), config) + 9)
+    run(gpu, None, {Job(1): 2, Job(2): 1}, budget_s=30)
+    problems = [problem for problem, _ in gpu.tried]
+    assert problems.count(Job(2)) > 3 * problems.count(Job(1))
+
+
+def test_every_problem_has_a_winner_before_any_has_a_deep_search():
+    gpu = device(lambda problem, x: "crash" if x.y > 2 else bowl_us(problem, x), width=4)
+    run(gpu, None, SKEWED, budget_s=60)
+    answered = set()
+    for kind, problem, _ in gpu.log:
+        assert problem not in answered or answered == SKEWED.keys()
+        answered |= {problem} if kind == "finals" else set()
+    assert answered == SKEWED.keys()
+
+
+@pytest.mark.parametrize("budget_s", [0.5, 4, 30, 70])
+def test_the_budget_holds_when_some_candidates_are_15_times_slower(store, budget_s):
+    gpu, events = device(seconds=lambda problem, x: 15 if x.y == 0 else 1, width=8), []
+    summary = run(gpu, store, SKEWED, listener=events.append, budget_s=budget_s)
+    assert 0.8 * budget_s < summary.seconds == gpu.now <= budget_s + 15 + 0.2
+    assert [result.problem for result in summary.results] == list(map(str, SKEWED))
+    assert sum(isinstance(event, Decided) for event in events) == len(SKEWED)
+    assert summary.results[4].source == "exact"
+
+
+def test_time_is_kept_for_the_finals_of_every_problem(store):
+    summary = run(device(), store, dict.fromkeys(SKEWED, 1), budget_s=50)
+    assert summary.seconds <= 50
+    for result in summary.results:
+        assert result.time_us == min(trial.time_us for trial in store.trials(result.problem))
+
+
+def test_a_problem_that_the_budget_did_not_reach_says_so():
+    first, second = run(device(), None, [Job(1), Job(2)], budget_s=0.5).results
+    assert (first.source, first.basis, first.trials) == ("fallback", None, 0)
+    assert "budget" in first.reason
+    assert second.source == "exact"
+
+
+def test_totals_weigh_torch_and_the_winners_by_calls():
+    totals = run(device(), None, {Job(1): 10, Job(2): 1}, trials=48).totals
+    assert (totals.before_us, totals.after_us) == pytest.approx((12 * 50, 12 * 20.335))
+    assert (totals.problems, totals.calls) == (2, 11)

@@ -1,0 +1,50 @@
+"""`tuner.tune`: a sweep from Python."""
+
+import warnings
+from collections.abc import Iterable
+from datetime import timedelta
+
+from tuner.db.store import Store
+from tuner.devices import open_device
+from tuner.runtime import state
+from tuner.runtime.result import Result
+from tuner.sweep.loop import sweep
+from tuner.sweep.options import Options, parse_budget
+from tuner.workloads.read import Sources, read_workload
+
+
+def tune(
+    problems: Sources,
+    *,
+    tokens: str | int | Iterable[int] | None = None,
+    target: str | None = None,
+    trials: int | None = None,
+    budget: str | float | timedelta | None = None,
+    seed: int = 0,
+) -> list[Result]:
+    """Tune problems, workload files or what `capture` returns. Later calls run the winners.
+
+    tokens: values of M at which to repeat each linear layer.
+    target: by default the GPU present. For any other, times are estimates.
+    trials: the total for each problem. By default it stops when more are unlikely to pay.
+    budget: for all the problems together, in seconds or as text such as "10m".
+
+    What can't be tuned gets a warning and no result.
+    """
+    options = Options(trials, parse_budget(budget), seed)
+    workload = read_workload(problems, tokens=tokens)
+    store = Store(state.current.db)
+    try:
+        with open_device(target) as device:
+            summary = sweep(workload.counts, device, store, options)
+    finally:
+        state.reload(wait=True)
+    notes = [
+        workload.skipped_summary,
+        *(f"skipped {x.problem}: {x.reason}" for x in summary.skipped),
+    ]
+    if summary.store_error:
+        notes.append(f"some results were not stored, and will not run: {summary.store_error}")
+    for note in filter(None, notes):
+        warnings.warn(note, stacklevel=2)
+    return summary.results
