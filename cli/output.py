@@ -56,4 +56,4 @@ def error(message: str) -> None:
 
 
 def note_estimates(target: str) -> None:
-    note(f"No {target} GPU is present, so new times are estimates and not measurements.", "yellow")
+    note(f"No {target} GPU is present, so times taken here are estimates.", "yellow")

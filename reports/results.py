@@ -10,12 +10,14 @@ from tuner.reports.figures import ESTIMATE_NOTE, micros, speedup, times
 from tuner.reports.terminal import Row, Table, plain
 from tuner.runtime.result import Result
 
+DEVICE_NOTE = "Times are as under CUDA graphs. `tuner lookup` says what runs from Python."
+
 
 def sections(results: Iterable[Result]) -> dict[tuple[str, str], list[Result]]:
     """By target and basis, in order of first appearance."""
     grouped = defaultdict(list)
     for result in results:
-        grouped[result.target, result.basis or "not tuned"].append(result)
+        grouped[result.target, result.basis or "not timed"].append(result)
     return grouped
 
 
@@ -31,6 +33,8 @@ def result_tables(results: Sequence[Result], *, reasons: bool = False) -> Iterat
         yield Table(f"{target}, {basis}", ["problem and config", *_figures(members[0])], rows)
         if basis == "estimated":
             yield plain(ESTIMATE_NOTE, "yellow")
+        elif basis == "measured" and not reasons:
+            yield plain(DEVICE_NOTE, "dim")
 
 
 def time_cell(time_us: float | None, basis: str | None) -> Text:

@@ -11,6 +11,7 @@ from tuner.reports.figures import counted
 from tuner.reports.results import result_tables, time_cell
 from tuner.reports.terminal import Row, Table, plain
 
+FIGURES = ("µs", "behind")
 VALUES_SHOWN = 6
 DETAIL_LENGTH = 220
 
@@ -58,9 +59,6 @@ def _records(evidence: Evidence) -> Table:
         Row(x.config, [str(x.number), *_figures(evidence, x.time_us)]) for x in evidence.records
     ]
     return Table("Best so far", ["config", "trial", *FIGURES], rows)
-
-
-FIGURES = ("µs", "behind")
 
 
 def _figures(evidence: Evidence, time_us: float) -> list[str | Text]:

@@ -1,0 +1,34 @@
+"""`tuner lookup`: what dispatch would run, and why."""
+
+from typing import Annotated
+
+import typer
+
+from tuner.cli import inputs, options, output
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(lookup)
+
+
+def lookup(
+    problems: options.Problems = None,
+    suites: options.Suites = None,
+    tokens: options.Tokens = None,
+    dtype: options.DType = None,
+    graphs: Annotated[
+        bool, typer.Option("--graphs", help="Under CUDA graphs or torch.compile, not from Python.")
+    ] = False,
+    target: options.TargetName = None,
+    db: options.Db = None,
+    as_json: options.Json = False,
+) -> None:
+    """Say what dispatch would run for each problem, and why."""
+    from tuner.runtime.gpu import find_target, present_target
+    from tuner.runtime.lookup import lookup_all
+
+    gpu = find_target(target)
+    results = lookup_all(inputs.workload(problems, suites, tokens, dtype).problems, gpu, db, graphs)
+    if target is None and present_target() is None:
+        output.note_estimates(gpu.name)
+    output.show_results(results, as_json, reasons=True)

@@ -1,0 +1,106 @@
+"""`tuner report`: what a store holds."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tuner.cli import inputs, options, output
+from tuner.db.errors import StoreMissing
+from tuner.kernels import notation
+from tuner.kernels.errors import BadInput, Unavailable
+from tuner.kernels.problems import OPERATIONS
+from tuner.reports.evidence import Evidence
+from tuner.reports.export import to_csv
+from tuner.reports.why import why_tables
+from tuner.runtime.gpu import find_target
+
+if TYPE_CHECKING:
+    from tuner.reports.stored import Holdings
+
+MOST_EXPLAINED = 4  # More problems than this get the table alone.
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(report)
+
+
+def report(
+    problems: options.Problems = None,
+    suites: options.Suites = None,
+    tokens: options.Tokens = None,
+    dtype: options.DType = None,
+    target: Annotated[str | None, typer.Option(metavar="GPU", help="Only this target.")] = None,
+    op: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Only this operation, such as matmul.")
+    ] = None,
+    html: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Write a page with plots that works offline."),
+    ] = None,
+    csv: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write the table as CSV.")
+    ] = None,
+    db: options.Db = None,
+    as_json: options.Json = False,
+) -> None:
+    """List the stored winners. Name a problem to see why its winner won."""
+    from tuner.db.location import locate
+    from tuner.db.store import Store
+    from tuner.reports.stored import Holdings
+
+    location = locate(db)
+    try:
+        held = Holdings(Store(db, read_only=True))
+    except StoreMissing:
+        held = Holdings(None)
+    for file in filter(None, (html, csv)):
+        if isinstance(location, Path) and file.resolve() == location.resolve():
+            raise BadInput(f"{file} is the store. Write the report to another file.")
+    if target is not None and target not in held.targets:
+        target = find_target(target).name
+    if op is not None:
+        notation.expect("--op", op, sorted(held.operations | set(OPERATIONS)), BadInput)
+    named = _named(held, problems or [], suites, tokens, dtype)
+    results = held.results(named, target, op)
+
+    if html:
+        _write(html, _to_html([held.evidence(result) for result in results]))
+    if csv:
+        _write(csv, to_csv(results))
+    if not results:
+        output.note(f"{location} holds no such winner. To tune, run: tuner sweep PROBLEM")
+    if as_json or not 0 < len(named) <= MOST_EXPLAINED:
+        output.show_results(results, as_json)
+    else:
+        for result in results:
+            output.show(*why_tables(held.evidence(result)), "")
+
+
+def _named(
+    held: "Holdings",
+    problems: list[str],
+    suites: list[str] | None,
+    tokens: str | None,
+    dtype: str | None,
+) -> set[str]:
+    """A stored problem can be named as it is printed, even if it is not one that we can parse."""
+    verbatim = set() if tokens else held.problems.intersection(problems)
+    others = [text for text in problems if text not in verbatim]
+    if others or suites or (not verbatim and (tokens or dtype)):
+        return verbatim | set(map(str, inputs.workload(others, suites, tokens, dtype).problems))
+    return verbatim
+
+
+def _to_html(evidence: Sequence[Evidence]) -> str:
+    try:
+        from tuner.reports.html.page import to_html
+    except ModuleNotFoundError as error:
+        raise Unavailable(f"--html needs {error.name}: pip install 'tiletune[html]'") from None
+    return to_html(evidence)
+
+
+def _write(file: Path, text: str) -> None:
+    file.write_text(text, encoding="utf-8", newline="")
+    output.note(f"Wrote {file}")

@@ -1,0 +1,111 @@
+"""A store's contents as results. Its text is never parsed, so any problem or target may appear."""
+
+import re
+from collections.abc import Collection
+from dataclasses import replace
+
+from tuner.db.records import Finalist, Trial, Winner
+from tuner.db.store import Key, Store
+from tuner.kernels.config import TORCH
+from tuner.reports.evidence import Evidence
+from tuner.reports.figures import number
+from tuner.runtime.result import Result
+from tuner.runtime.versions import staleness
+
+PINNED = "it runs in place of any winner"
+
+
+class Holdings:
+    """With no store, there are none."""
+
+    def __init__(self, store: Store | None) -> None:
+        self._store = store
+        self._counts = store.trial_counts() if store else {}
+        self._winners = store.winners() if store else []
+        self._pins = store.pins() if store else []
+        rows = [(x.problem, x.target) for x in self._winners] + [key[:2] for key in self._counts]
+        rows += [(x.problem, x.target) for x in self._pins]
+        self.problems = {problem for problem, _ in rows}
+        self.targets = {target for _, target in rows}
+        self.operations = set(map(_operation, self.problems))
+
+    def results(
+        self, problems: Collection[str] = (), target: str | None = None, op: str | None = None
+    ) -> list[Result]:
+        """Winners and pins; and for the `problems` named, searches that have no winner too."""
+        winners = {Key(x.problem, x.target, x.basis): x for x in self._winners}
+        keys = [*winners, *(x for x in self._counts if x.problem in problems and x not in winners)]
+        results = [_result(key, winners.get(key), self._counts.get(key, 0)) for key in keys]
+        results += [
+            Result(x.problem, x.target, x.config, None, "pinned", PINNED, None, None, 0)
+            for x in self._pins
+        ]
+        wanted = [
+            x
+            for x in results
+            if (not problems or x.problem in problems)
+            and target in (None, x.target)
+            and op in (None, _operation(x.problem))
+        ]
+        return sorted(wanted, key=_reading_order)
+
+    def evidence(self, result: Result) -> Evidence:
+        assert self._store
+        if result.basis is None:
+            return Evidence(result, [])
+        return Evidence(
+            result, _latest(self._store.trials(result.problem, result.target, result.basis))
+        )
+
+
+def _operation(problem: str) -> str:
+    return problem.partition(":")[0]
+
+
+def _result(key: Key, winner: Winner | None, trials: int) -> Result:
+    if winner is None:
+        reason = "its search has no winner yet"
+        return Result(*key[:2], str(TORCH), key.basis, "fallback", reason, None, None, trials)
+    torch_us = winner.torch.time_us if winner.torch else None
+    config, time_us = winner.graph.config, winner.graph.time_us
+    result = Result(
+        *key[:2], config, key.basis, "exact", _finals(winner), time_us, torch_us, trials
+    )
+    if why := staleness(winner):
+        return replace(result, source="fallback", reason=f"this winner is stale: {why}")
+    return result
+
+
+def _finals(winner: Winner) -> str:
+    """What the last, side-by-side timing showed."""
+    ours, torch = winner.best_kernel, winner.torch
+    if winner.basis == "estimated":
+        return "the lowest estimate that passed the emulator's check; not measured"
+    if not (ours and torch):
+        return "the fastest measured" if ours else "no kernel passed its checks"
+    reason = f"the best kernel took {_interval(ours)} in the finals, and torch {_interval(torch)}"
+    if winner.graph == torch:
+        reason += f"; that is no clear gain for {ours.config}"
+    if winner.eager.config != winner.graph.config:
+        reason += f"; from Python, where launching counts too, {winner.eager.config} runs"
+    return reason
+
+
+def _interval(finalist: Finalist) -> str:
+    return f"{number(finalist.time_us)} ± {number(finalist.noise_us)} µs"
+
+
+def _latest(trials: list[Trial]) -> list[Trial]:
+    """Of each family, the trials with the source and Triton that it was last tried with."""
+
+    def build(trial: Trial) -> tuple[str, str]:
+        return trial.versions.kernel, trial.versions.triton
+
+    latest = {trial.config.partition(":")[0]: build(trial) for trial in trials}
+    return [trial for trial in trials if build(trial) in latest.values()]
+
+
+def _reading_order(result: Result) -> tuple[object, ...]:
+    """Measurements first, and 16 before 128."""
+    padded = re.sub(r"\d+", lambda digits: digits[0].zfill(20), result.problem)
+    return ("measured", "estimated", None).index(result.basis), result.target, padded
