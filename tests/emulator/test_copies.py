@@ -23,6 +23,8 @@ def relay(source, target, start, end, fault: gl.constexpr = ""):
     full = gl.allocate_shared_memory(gl.int64, [1], mbarrier.MBarrierLayout())
     if fault != "no init":
         mbarrier.init(full, count=1 + (fault == "count"))
+    if fault != "unfenced init":
+        hopper.fence_async_shared()
     mbarrier.expect(full, source.block_type.nbytes + 16 * (fault == "bytes"))
     if fault == "unfenced read":
         tile.load(None)
@@ -55,6 +57,7 @@ def test_a_tma_store_is_clipped_to_the_view():
     ("fault", "complaint"),
     [
         ("no init", "before init"),
+        ("unfenced init", "TMA load follows an mbarrier's init with no proxy fence"),
         ("count", "deadlock.* 1 arrivals and 0 bytes"),
         ("bytes", "deadlock.* 0 arrivals and 16 bytes"),
         ("second arrival", "more than its 1 arrivals"),

@@ -18,6 +18,7 @@ from tuner.kernels.view import VECTOR_BYTES
 
 CP_ASYNC = Access("a cp.async", writes=True)
 TMA_LOAD = Access("a TMA load", writes=True, async_proxy=True)
+TMA_SIGNAL = TMA_LOAD._replace(writes=False)  # Several loads may share an mbarrier.
 TMA_STORE = Access("a TMA store", writes=False, async_proxy=True)
 LEAST_CP_ASYNC_BYTES = 4
 
@@ -114,7 +115,7 @@ def tma_load(
         return
     source.check_fits(buffer)
     full, box = mbarrier_in(barrier), buffer.data
-    full.copies |= buffer.begin(TMA_LOAD)
+    full.copies |= barrier.begin(TMA_SIGNAL) | buffer.begin(TMA_LOAD)
     full.missing_bytes -= box.nbytes
     elements, covered = source.clip(corner)
     if elements.size < box.size:

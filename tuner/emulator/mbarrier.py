@@ -4,7 +4,7 @@ from typing import Any
 
 from tuner.emulator.errors import EmulationError
 from tuner.emulator.program import Knowledge, running
-from tuner.emulator.shared import Shared
+from tuner.emulator.shared import Access, Shared
 from tuner.emulator.source import emulates
 from tuner.kernels.common.language import mbarrier
 
@@ -47,6 +47,7 @@ def mbarrier_in(buffer: Shared) -> MBarrier:
 
 @emulates(mbarrier.init)
 def init(buffer: Shared, count: int) -> None:
+    running().knows.finished |= buffer.begin(Access("an mbarrier's init", writes=True))
     buffer.mbarrier = MBarrier(count)
 
 
