@@ -8,26 +8,30 @@ from tuner.workloads.workload import Untunable
 
 # 4096, 4,096, 4 096 or 4096.0, but not 4.096, which means different things in different countries.
 _WHOLE = re.compile(r"([-+]?(?:[0-9]{1,18}|[1-9][0-9]{0,2}(?:[,'_\s][0-9]{3}){1,5}))(?:[.,]00?)?")
+_SCIENTIFIC = re.compile(r"([1-9])[.,]([0-9]{1,17})e\+?([0-9]{1,2})", re.I)
 _TRUE = ("true", "t", "yes", "y")
 _FALSE = ("false", "f", "no", "n", "none", "")
 _SPELLINGS = {"f16": "fp16", "f32": "fp32", "bfp16": "bf16"}
 _OTHER_TYPE = re.compile(
-    r"(u?int|[iu]|b?fp?|b?float|mxfp|nvfp)(4|6|8|16|32|64)\w*|(c10::)?complex.*"
+    r"(u?int|[iu]|b?fp?|b?float|mxfp|nvfp)(4|6|8|16|32|64)(\D\w*)?|(c10::)?complex.*"
     r"|double|int|long|short|signed char|unsigned char|long int|short int|bool"
 )
 
 
 def whole_number(name: str, text: str) -> int:
-    if not (match := _WHOLE.fullmatch(text)):
-        raise BadInput(f"{name} must be a whole number in plain digits, not {text[:40]!r}.")
-    return int(re.sub(r"[,'_\s]", "", match[1]))
+    if match := _WHOLE.fullmatch(text):
+        return int(re.sub(r"[,'_\s]", "", match[1]))
+    # 4.096E+03 has all its digits, but 1.28E+05 may have lost some.
+    if (match := _SCIENTIFIC.fullmatch(text)) and len(match[2]) == int(match[3]):
+        return int(match[1] + match[2])
+    raise BadInput(f"{name} must be a whole number in plain digits, not {text[:40]!r}.")
 
 
 def truth(name: str, text: str) -> bool:
     """A number counts too, since some tables give a bias as its length."""
     if text.lower() in (*_TRUE, *_FALSE):
         return text.lower() in _TRUE
-    if not _WHOLE.fullmatch(text) or text.startswith("-"):
+    if not text[0].isdigit():
         raise BadInput(f"{name} must be true, false or a number, not {text[:40]!r}.")
     return whole_number(name, text) > 0
 

@@ -8,9 +8,10 @@ from tuner.kernels.conv import Conv2d
 from tuner.kernels.dtypes import FP8
 from tuner.kernels.errors import BadInput
 from tuner.kernels.matmul import Matmul
+from tuner.kernels.problem import TensorProblem
 from tuner.workloads import listing
 from tuner.workloads.cells import element_type, output_type, truth, whole_number
-from tuner.workloads.workload import Row, Untunable, counted
+from tuner.workloads.workload import Untunable
 
 _OTHER_NAMES = {
     "problem": "",
@@ -65,14 +66,12 @@ def give_a_problem(columns: Collection[str]) -> bool:
     return "problem" in columns or any(x.issubset(columns) for x in (_MATMUL, _IMAGE_AND_FILTER))
 
 
-def parse_row(row: Mapping[str, str], default_dtype: str | None) -> Row:
+def problem_in(row: Mapping[str, str], default_dtype: str | None) -> TensorProblem:
     cells = {column: text for column, text in row.items() if text}
-    count = whole_number("count", cells.get("count", "1"))
     is_conv = row.keys() >= _IMAGE_AND_FILTER and "m" not in cells
     dtype = element_type(cells["dtype"]) if "dtype" in cells else default_dtype or "bf16"
     if listing.recognizes(cells.get("problem", "")) or not (is_conv or row.keys() >= _MATMUL):
-        problem, repeats = listing.parse_row(row.get("problem", ""), dtype)
-        return counted(problem, count * repeats)
+        return listing.parse_with_dtype(row.get("problem", ""), dtype)
     shared = {
         "dtype": dtype,
         "layout": cells.get("layout", "").lower(),
@@ -81,7 +80,7 @@ def parse_row(row: Mapping[str, str], default_dtype: str | None) -> Row:
         "align": whole_number("align", cells.get("align", "16")),
     }
     out_dtype = output_type(dtype, cells["out_dtype"]) if "out_dtype" in cells else ""
-    return counted(_conv(cells, shared) if is_conv else _matmul(cells, shared, out_dtype), count)
+    return _conv(cells, shared) if is_conv else _matmul(cells, shared, out_dtype)
 
 
 def _size(cells: Mapping[str, str], column: str) -> int:

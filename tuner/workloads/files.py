@@ -15,7 +15,8 @@ from tuner.workloads.workload import Row
 
 MAX_FILE = 2**31  # Bytes on disk, and characters once decompressed.
 MAX_LINE = 2**16
-CHUNK = 2**20  # The first one tells a file's kind.
+CHUNK = 2**20
+OPENING_LINES = 5000  # These, within the first chunk, tell a file's kind.
 
 _LINE_READERS = (listing, tunableop, miopen, table)
 _JSON = re.compile(r'\s*(\{\s*["}]|\[\s*[{\]])')
@@ -86,16 +87,17 @@ def _read(
         raise BadInput("it is not a text file. Save a spreadsheet as CSV.")
     if _JSON.match(head):
         return _read_json(head, chunks, dtype, tokens)
-    written = [x for x in head.split("\n") if x.strip(listing.PADDING) and len(x) <= MAX_LINE]
-    for line in written:
+    for line in head.split("\n")[:OPENING_LINES]:
         for reader in _LINE_READERS:
-            if reader.recognizes(line):
+            if reader.recognizes(line[:MAX_LINE]):
                 return reader.read(lines.of(chunks), dtype)
-    if others := [line for line in written if not line.lstrip().startswith("#")]:
-        raise BadInput(
-            f"it starts with {others[0][:40]!r}, and has no problem such as 16x4096x4096, no "
-            "header with M, N and K or a convolution's sizes, and no TunableOp or MIOpenDriver row."
-        )
+    for line in lines.of([head]):
+        if text := listing.content(line):
+            raise BadInput(
+                f"{text[:40]!r} is not a problem such as 16x4096x4096, and no header with M, N "
+                "and K or a convolution's sizes follows, nor a TunableOp or MIOpenDriver row."
+            )
+    lines.number = 0
     return listing.read(lines.of(chunks), dtype)
 
 

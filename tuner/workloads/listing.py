@@ -2,36 +2,45 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from functools import partial
 
 from tuner.kernels import notation
 from tuner.kernels.errors import BadInput
+from tuner.kernels.problem import TensorProblem
 from tuner.kernels.problems import OPERATIONS, parse_problem
 from tuner.workloads.workload import Row, counted, row_parser
 
 PADDING = ' \t\N{NO-BREAK SPACE}",;'  # What a spreadsheet puts around a column of text.
-_START = re.compile(
-    rf"(?:(?:{'|'.join(OPERATIONS)})\s*:|-?\d+\s*[x\N{{MULTIPLICATION SIGN}}]\s*-?\d)", re.I
-)
-_COUNT = re.compile(r"[\s,]count\s*=\s*(-?[0-9]+)$", re.I)
+_TIMES = r"\s*[x\N{MULTIPLICATION SIGN}]\s*"
+_START = re.compile(rf"({'|'.join(OPERATIONS)})\s*:\s*\w+\s*=|\d+{_TIMES}\d+{_TIMES}\d", re.I)
+_COUNT = re.compile(r"[\s,]count\s*=\s*(-?[0-9]{1,18})$", re.I)
 
 
 def recognizes(line: str) -> bool:
-    return bool(_START.match(line.strip(PADDING)))
+    return bool(_START.match(content(line)))
+
+
+def content(line: str) -> str:
+    return line.partition("#")[0].strip(PADDING)
 
 
 def read(lines: Iterable[str], dtype: str | None) -> Iterator[Row]:
-    parse = row_parser(lambda text: parse_row(text, dtype))
-    for line in lines:
-        if text := line.partition("#")[0].strip(PADDING):
-            yield parse(text)
+    parse = row_parser(partial(parse_with_dtype, dtype=dtype))
+    for line in filter(None, map(content, lines)):
+        text, count = split_count(line)
+        yield counted(parse(text), count)
 
 
-def parse_row(text: str, dtype: str | None) -> Row:
-    """`PROBLEM [count=N]`, in `dtype` unless it names its own."""
-    count = _COUNT.search(text[: notation.MAX_TEXT])
-    text = text[: count.start()] + text[count.end() :] if count else text
+def split_count(text: str) -> tuple[str, int]:
+    """`16x4096x4096 count=32` as its two parts."""
+    match = _COUNT.search(text)
+    return (text[: match.start()], int(match[1])) if match else (text, 1)
+
+
+def parse_with_dtype(text: str, dtype: str | None) -> TensorProblem:
+    """A problem in `dtype`, unless it names its own."""
     problem = parse_problem(text)
     name, values = notation.split(text, BadInput)
     if dtype and "dtype" not in values:
-        problem = parse_problem(notation.join(name, values | {"dtype": dtype}))
-    return counted(problem, int(count[1]) if count else 1)
+        return parse_problem(notation.join(name, values | {"dtype": dtype}))
+    return problem

@@ -42,10 +42,11 @@ _LOOKALIKES = re.compile(r"\w+_d|(out|fil)_layout|out_cast_type|pad_val|in_bias"
 
 # With the program's name, anything may come before it. `uniq -c` puts a count first.
 _COMMAND = re.compile(
-    r"(?:(?P<count>[0-9]+)[\s,;\"]+(?=\S*MIOpenDriver|conv))?(?P<program>.*?MIOpenDriver\S*\s+)?"
+    r"(?:(?P<count>[0-9]{1,18})[\s,;\"]+(?=\S*MIOpenDriver|conv))?(?P<program>.*?MIOpenDriver\S*\s+)?"
     r"(?P<verb>[a-z][\w:]*)(?P<flags>\s+(?:--?[^\s-]|\"\[).*|(?(program)|(?!)))",
     re.I,
 )
+_DAMAGED = re.compile(r"(^|MIOpenDriver\S*\s+)conv(b?fp16)?(\s|$)|\s-c \d+ -H |--in_channels ")
 
 
 def recognizes(line: str) -> bool:
@@ -54,27 +55,35 @@ def recognizes(line: str) -> bool:
 
 
 def read(lines: Iterable[str], dtype: str | None) -> Iterator[Row]:
-    parse, start = row_parser(_parse), ""
+    parse = row_parser(_parse)
+    for text in _joined(lines):
+        if command := _COMMAND.fullmatch(text):
+            entry = parse((command["verb"].lower(), command["flags"]))
+            yield counted(entry, int(command["count"] or 1))
+        elif _DAMAGED.search(text):
+            raise BadInput(f"expected [MIOpenDriver] conv -n 32 …, not {text[:60]!r}.")
+        else:
+            yield Skipped("not a driver command"), 1
+
+
+def _joined(lines: Iterable[str]) -> Iterator[str]:
+    """As a shell reads them: no comments, and a backslash continues a line."""
+    start = ""
     for line in lines:
         text, start = start + line.strip(PADDING), ""
         if text.endswith("\\") and len(text) < notation.MAX_TEXT:
             start = text[:-1] + " "
         elif text and not text.startswith("#"):
-            yield parse(text)
+            yield text
     if start:
         raise BadInput("the last command ends in a backslash.")
 
 
-def _parse(text: str) -> Row:
-    if not (command := _COMMAND.fullmatch(text)):
-        if re.search(r"(^|MIOpenDriver\S*\s+)conv(b?fp16)?(\s|$)", text, re.I):
-            raise BadInput("expected flags, such as -n 32, after the kind of convolution.")
-        return Skipped("not a driver command"), 1
-    verb = command["verb"].lower()
+def _parse(command: tuple[str, str]) -> Conv2d:
+    verb, flags = command
     if verb not in _DTYPES:
         raise Untunable(verb[:40])
-    count = whole_number("count", command["count"] or "1")
-    return counted(_convolution(_flags(command["flags"]), _DTYPES[verb]), count)
+    return _convolution(_flags(flags), _DTYPES[verb])
 
 
 def _flags(text: str) -> dict[str, str]:

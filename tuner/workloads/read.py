@@ -20,7 +20,7 @@ from tuner.workloads.workload import Row, Workload, counted
 Source: TypeAlias = str | os.PathLike[str] | TensorProblem
 Sources: TypeAlias = Source | Iterable[Source] | Mapping[TensorProblem, int]
 
-_LIKE_A_PATH = re.compile(r"[/\\]|\.[a-z]\w*$", re.I)
+_LIKE_A_PATH = re.compile(r"[/\\]|^[^=]*\.[a-z]\w*$", re.I)
 _LIKE_A_PROBLEM = re.compile(r"[:=]|^[\s-]*\d")
 
 
@@ -73,7 +73,8 @@ def _read(source: Source, dtype: str | None, tokens: Sequence[int]) -> Iterable[
     if os.path.exists(path) or _LIKE_A_PATH.search(source):
         return read_path(Path(path), dtype, tokens)
     if _LIKE_A_PROBLEM.search(source):
-        return [listing.parse_row(source.strip(), dtype)]
+        text, count = listing.split_count(source.strip())
+        return [counted(listing.parse_with_dtype(text, dtype), count)]
     if source in suite_names():
         raise BadInput(f"there is no file {source!r}. For the built-in list, use --suite {source}.")
     raise BadInput(f"{source!r:.60} is neither a file nor a problem, such as 16x4096x4096.")

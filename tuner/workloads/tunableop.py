@@ -29,18 +29,15 @@ _TYPES_OF_KIND = {"gemm": 1, "gemmandbias": 1, "gemmstridedbatched": 1, "scaledg
 
 def recognizes(line: str) -> bool:
     op, key = _fields(line)
-    return ("tunableop_" in op and "_" in key) or (op == "validator" and bool(key))
+    return "tunableop_" in op[1:] or (op == "validator" and key.endswith("_version"))
 
 
 def read(lines: Iterable[str], dtype: str | None) -> Iterator[Row]:
     parse = row_parser(_parse)
-    for op, signature in map(_fields, dropwhile(_is_title, lines)):
-        if op and op != "validator" and not op.startswith("#"):
-            yield parse((op, signature))
-
-
-def _is_title(line: str) -> bool:
-    return not recognizes(line) and "tunableop_" not in _fields(line)[0]
+    below_title = dropwhile(lambda line: not recognizes(line), lines)
+    for op, signature in map(_fields, below_title):
+        if op and op != "validator" and not op.startswith(("#", "```")):
+            yield parse((op, signature)), 1
 
 
 def _fields(line: str) -> tuple[str, str]:
@@ -49,7 +46,7 @@ def _fields(line: str) -> tuple[str, str]:
     return match[1], match[2]
 
 
-def _parse(fields: tuple[str, str]) -> Row:
+def _parse(fields: tuple[str, str]) -> Matmul:
     op, call = _OP.fullmatch(fields[0]), _SIGNATURE.fullmatch(fields[1])
     if not op:
         raise BadInput(f"expected an op such as GemmTunableOp_Half_TN, not {fields[0][:80]!r}.")
@@ -79,7 +76,7 @@ def _parse(fields: tuple[str, str]) -> Row:
     )
     if call["out"]:
         problem = _with_row_strides(problem, {name: int(call[name]) for name in ("a", "b", "out")})
-    return problem, 1
+    return problem
 
 
 def _with_row_strides(problem: Matmul, leading: dict[str, int]) -> Matmul:

@@ -12,7 +12,6 @@ from tuner.kernels.problem import TensorProblem
 MAX_PROBLEMS = 100_000
 MAX_COUNT = 10**15
 REASONS_SHOWN = 12
-ROWS_REMEMBERED = 2**14
 
 
 @dataclass(frozen=True)
@@ -75,14 +74,14 @@ def counted(entry: Entry, count: int) -> Row:
     return (entry, count) if count else (Skipped("count of 0"), 0)
 
 
-def row_parser(parse: Callable[[Text], Row]) -> Callable[[Text], Row]:
+def row_parser(parse: Callable[[Text], Entry]) -> Callable[[Text], Entry]:
     """`parse`, run once for each distinct row: a log repeats a few rows a great many times."""
 
-    @lru_cache(ROWS_REMEMBERED)
-    def remembered(text: Text) -> Row:
+    @lru_cache(MAX_PROBLEMS)
+    def remembered(text: Text) -> Entry:
         try:
             return parse(text)
         except Untunable as reason:
-            return Skipped(str(reason)), 1
+            return Skipped(str(reason))
 
     return remembered

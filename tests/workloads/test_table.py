@@ -1,0 +1,101 @@
+import pytest
+
+from tuner.kernels.conv import Conv2d
+from tuner.kernels.errors import BadInput
+from tuner.kernels.matmul import Matmul
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "M,N,K\n16,4096,1024\n",
+        "8x7B shapes\nmatmul: decode\nM,N,K\n16,4096,1024\n",
+        "k\tm\tn\n1024\t16\t4096\n",
+        "sep=;\nM;N;K;Zeit\n16;4096;1024,0;0,25\n",
+        'Shapes as M N K\n\n"M (tokens)" , N , K ,\n 16 , "4,096" , 1.024E+03,\n',
+        '#,layer,M,N,K\n1,"up,\nfused",16,4096,1024\n# 2,off,1,1,1\n',
+        "| M | N | K |\n|---|--:|---|\n| 16 | 4 096 | 1024 |\n",
+        "M   N     K\n16  4096  1024\n",
+        "M,N,K\nm,n,k\n16.0,4096,1024\n",
+        'problem,time_us\n"matmul:m=16,n=4096,k=1024",3.5\n',
+    ],
+)
+def test_a_table_is_read_however_it_was_laid_out(read, text):
+    found = read(text)
+    assert (found.counts, found.skipped) == ({Matmul(16, 4096, 1024): 1}, {})
+
+
+def test_optional_columns_fill_the_problem_and_blanks_take_defaults(read):
+    found = read(
+        "B,M,N,K,Bias,DType,Layout,Calls\n8,1,2,3,2,torch.float16,NN,5\n,1,2,3,,,,\n1,1,2,3,False\n",
+        dtype="fp32",
+    )
+    assert found.counts == {
+        Matmul(1, 2, 3, 8, dtype="fp16", layout="nn", bias=1): 5,
+        Matmul(1, 2, 3, dtype="fp32"): 2,
+    }
+
+
+def test_transposes_give_the_layout_unswapped(read):
+    assert read("m,n,k,transA,transB\n1,2,3,T,N\n").problems == [Matmul(1, 2, 3, layout="tn")]
+
+
+def test_deepbench_lists_width_first(read):
+    header = "W,H,C_in,N,C_out,kernel_w,kernel_h,pad_w,pad_h,stride_w,stride_h"
+    found = read(f"{header}\n70,16,1,4,32,20,5,3,1,4,2\n")
+    assert found.problems == [Conv2d(4, 1, 16, 70, 32, 5, 20, stride=(2, 4), pad=(1, 3))]
+
+
+def test_one_table_may_hold_both_operations(read):
+    found = read("m,n,k,c,h,w,r,s,pad\n1,2,3\n,2,8,4,9,9,3,3,1x0\n")
+    assert found.problems == [Matmul(1, 2, 3), Conv2d(2, 4, 9, 9, 8, 3, 3, pad=(1, 0))]
+
+
+def test_rows_that_cannot_be_tuned_are_named(read):
+    found = read(
+        "name,M,N,K,dtype,outdtype,count\n"
+        "a,1,2,3,int8,int32\nb,1,2,3,bf16,fp32\nc,1,2,3,torch.float8_e4m3fn,fp16\n"
+        "d,1,2,3,float64\ne,1,2,3,,,0\nTotal,5,10,15\n"
+    )
+    assert found.problems == [Matmul(1, 2, 3, dtype="fp8e4m3", out_dtype="fp16")]
+    assert list(found.skipped) == [
+        "int8 operands",
+        "fp32 output from bf16 operands",
+        "float64 operands",
+        "count of 0",
+        "row of totals",
+    ]
+
+
+def test_other_convolutions_are_not_read_as_forward_2d(read):
+    found = read("N,C,D,H,W,K,R,S,direction\n1,8,4,9,9,8,3,3,fwd\n1,8,1,9,9,8,3,3,wgrad\n")
+    assert (found.counts, list(found.skipped)) == ({}, ["3-D convolution", "backward convolution"])
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [
+        ("1,2", "no value for k"),
+        ("1,024,2,3,bf16,1", "6 cells"),
+        ("1.024,2,3", "m must be a whole number"),
+        ("1.28E+05,2,3", "m must be a whole number"),
+        ("#REF!,2,3", "m must be a whole number"),
+        ("-1,2,3", "m must be from 1"),
+        ("99999999999,2,3", "m must be from 1"),
+        ("1,2,3,bf61", "dtype must be one of"),
+        ("1,2,3,bf16,maybe", "bias must be true, false"),
+    ],
+)
+def test_a_malformed_row_gets_its_line_and_cause(read, row, cause):
+    with pytest.raises(BadInput, match=f"line 4: .*{cause}"):
+        read(f"title\nM,N,K,dtype,bias\n1,1,1\n{row}\n2,2,2\n")
+
+
+def test_an_open_quote_does_not_swallow_the_rows_after_it(read):
+    with pytest.raises(BadInput, match="quotation mark"):
+        read('M,N,K,note\n1,2,3,"oops\n4,5,6,\n')
+
+
+def test_two_columns_with_one_meaning_are_refused(read):
+    with pytest.raises(BadInput, match="line 1: two columns give batch"):
+        read("B,batch,M,N,K\n1,2,3,4,5\n")
