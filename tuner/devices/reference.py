@@ -7,16 +7,13 @@ import torch
 
 from tuner.devices.buffers import POISON, random_buffers
 from tuner.devices.exact import Index, Tensors, exact_pieces
+from tuner.devices.rejection import WrongResult
 from tuner.kernels.dtypes import DTYPES, FP8
 from tuner.kernels.problem import TensorProblem
 
 KEPT_ELEMENTS = 2**28  # The reference of a larger output is worked out again for each check.
 ABSOLUTE_ERROR = 1e-5  # Covers approximate activations (3e-6) and fp16's subnormals.
 STEEPEST_SLOPE = 1.2  # Of any activation.
-
-
-class WrongResult(Exception):
-    """A kernel ran, and what it left in memory is not what it should have."""
 
 
 def summation_error(problem: TensorProblem) -> float:

@@ -1,0 +1,58 @@
+from dataclasses import replace
+
+import pytest
+
+from tests.devices.configs import Faulty
+from tuner.devices import offline, open_device
+from tuner.kernels.errors import BadInput
+from tuner.kernels.matmul import Matmul
+
+PROBLEM = Matmul(40, 48, 256)
+RIGHT = Faulty((16, 16, 16), 2, 1)
+
+
+@pytest.fixture(scope="module")
+def device():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(offline, "usable_cores", lambda: 1)
+        patch.setattr("tuner.devices.present_target", lambda: None)
+        with open_device("l40s") as device:
+            yield device
+
+
+def test_a_target_that_is_not_present_is_estimated_from_a_real_compile(device):
+    [outcome] = device.run(PROBLEM, [RIGHT], None)
+    assert (device.basis, device.target.name) == ("estimated", "l40s")
+    assert outcome.time_us >= device.target.roofline_us(PROBLEM)
+    assert len(outcome.code_hash) == 16
+
+
+def test_an_unknown_target_is_refused():
+    with pytest.raises(BadInput, match="unknown target 'h1000'"):
+        open_device("h1000")
+
+
+def test_each_kind_of_failure_is_an_outcome_and_the_rest_go_on(device):
+    configs = [
+        replace(RIGHT, fault="abort"),
+        replace(RIGHT, fault="untyped"),
+        Faulty((64, 64, 128), 8, 4, fault="greedy"),
+        RIGHT,
+        replace(RIGHT, fault="none"),
+    ]
+    outcomes = list(device.run(Matmul(64, 64, 2048), configs, None))
+    assert [x.config for x in outcomes] == configs
+    assert [x.failure for x in outcomes] == ["crash", "compile", "resources", None, "duplicate"]
+    assert [x.time_us is None for x in outcomes] == [True, True, True, False, True]
+    abort, untyped, greedy, _, duplicate = (x.detail for x in outcomes)
+    assert "Aborted" in abort and "Cannot select" in abort
+    assert "column_tiles" in untyped and "\n" not in untyped
+    assert "shared memory" in greedy
+    assert str(RIGHT) in duplicate
+
+
+def test_finals_stop_at_the_first_config_that_the_emulator_passes(device):
+    wrong, unneeded = replace(RIGHT, fault="short"), replace(RIGHT, fault="abort")
+    finals = device.finals(PROBLEM, [wrong, RIGHT, unneeded])
+    assert [(x.config, x.failure) for x in finals.rejected] == [(wrong, "wrong")]
+    assert [x.config for x in finals.finalists] == [str(RIGHT)]

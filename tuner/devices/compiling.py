@@ -1,0 +1,101 @@
+"""Compiles configs in a pool of workers, ahead of whoever runs them. Needs no torch."""
+
+import os
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, as_completed
+from dataclasses import dataclass
+from functools import partial
+
+from tuner.devices.device import Outcome
+from tuner.devices.rejection import CompileFailed, DoesNotFit, Duplicate, Rejection, summary
+from tuner.devices.workers import Pool
+from tuner.kernels import families
+from tuner.kernels.config import Config, KernelConfig, Resources
+from tuner.kernels.errors import Unavailable
+from tuner.kernels.families import AnyKernelConfig
+from tuner.kernels.problem import Problem, TensorProblem
+from tuner.kernels.target import Target
+
+COMPILE_S = 120
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """The machine code itself is in Triton's disk cache."""
+
+    config: AnyKernelConfig
+    resources: Resources
+    code_hash: str
+
+
+class Compiler:
+    """Lives in a worker."""
+
+    def __init__(self, target: Target, for_gpu: bool) -> None:
+        self._target, self._for_gpu = target, for_gpu
+        os.nice(5)  # The process that feeds the GPU goes first.
+
+    def compile(self, problem: TensorProblem, config: AnyKernelConfig) -> Compiled:
+        from tuner.devices.stubs import build_stubs
+        from tuner.kernels.machine_code import machine_code
+
+        target = self._target
+        try:
+            families.validate(config, problem, target)
+            plan = config.plan(problem, target, problem.operands())
+            code = machine_code(plan, target)
+        except OSError as error:  # Not the config's fault, so it must not be stored as such.
+            raise Unavailable(f"Triton can't compile here: {summary(error)}") from None
+        except Exception as error:
+            raise CompileFailed(summary(error)) from None
+        if code.resources.shared_bytes > target.shared_bytes:
+            raise DoesNotFit(
+                f"it needs {code.resources.shared_bytes} bytes of shared memory, "
+                f"and {target} has {target.shared_bytes}"
+            )
+        if self._for_gpu:
+            build_stubs(plan, target)
+        return Compiled(config, code.resources, code.code_hash)
+
+
+class Compilers:
+    def __init__(self, target: Target, size: int, *, for_gpu: bool = False) -> None:
+        self._pool = Pool(partial(Compiler, target, for_gpu), size)
+        self._jobs: dict[tuple[Problem, Config], Future[Compiled]] = {}
+        self._first_with: dict[tuple[Problem, str], Config] = {}
+
+    def submit(self, problem: Problem, config: Config) -> Future[Compiled]:
+        """Compiles it once, however often it is asked for."""
+        assert isinstance(problem, TensorProblem) and isinstance(config, KernelConfig)
+        job = self._jobs.get((problem, config))
+        if job is None or job.cancelled():
+            job = self._pool.submit(Compiler.compile, problem, config, seconds=COMPILE_S)
+            self._jobs[problem, config] = job
+        return job
+
+    def distinct(
+        self, problem: Problem, configs: Sequence[Config], *, in_order: bool
+    ) -> Iterator[Compiled | Outcome]:
+        """Each config that is worth running, and the outcome of each that isn't."""
+        jobs = {self.submit(problem, config): config for config in configs}
+        try:
+            for job in jobs if in_order else as_completed(jobs):
+                yield self._judge(problem, jobs[job], job)
+        finally:
+            for job in jobs:
+                job.cancel()
+
+    def close(self) -> None:
+        self._pool.close()
+
+    def _judge(self, problem: Problem, config: Config, job: Future[Compiled]) -> Compiled | Outcome:
+        try:
+            compiled = job.result()
+        except Rejection as rejection:
+            return rejection.outcome(config)
+        first = self._first_with.setdefault((problem, compiled.code_hash), config)
+        if first != config:
+            return Duplicate(f"the same machine code as {first}").outcome(
+                config, compiled.code_hash
+            )
+        return compiled

@@ -1,0 +1,118 @@
+"""The device that measures. This process only schedules: the CUDA context is a worker's."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, TypeVar
+
+from tuner.db.records import Basis
+from tuner.devices.compiling import Compiled, Compilers
+from tuner.devices.device import Device, Finals, Outcome
+from tuner.devices.gpu import Gpu
+from tuner.devices.nvml import driver_version
+from tuner.devices.rejection import OutOfMemory, Rejection
+from tuner.devices.trials import Trials
+from tuner.devices.workers import Pool, usable_cores
+from tuner.kernels.config import TORCH, Config
+from tuner.kernels.errors import Unavailable
+from tuner.kernels.problem import Problem, TensorProblem
+from tuner.kernels.target import Target
+
+R = TypeVar("R")
+
+HANG_S = 15  # Beyond what a very slow kernel would take.
+SLOWEST_LAUNCHES = 5000  # Five launches, each a thousand times slower than the roofline.
+LIBRARY_S = 180  # For jobs that may load cuBLAS or cuDNN, and wait for cuDNN's own search.
+
+
+def trial_seconds(problem: TensorProblem, target: Target) -> float:
+    return HANG_S + SLOWEST_LAUNCHES * target.roofline_us(problem) / 1e6
+
+
+class CudaDevice(Device):
+    basis: Basis = "measured"
+
+    def __init__(
+        self, index: int, target: Target, gpu_class: Callable[[int, Target], Gpu] = Gpu
+    ) -> None:
+        self._worker = Pool(partial(Trials, partial(gpu_class, index, target)))
+        self._worker.start()
+        self.target, self.driver = target, driver_version()
+        self.width = max(1, usable_cores() - 1)  # One core feeds the GPU.
+        self._compilers = Compilers(target, self.width, for_gpu=True)
+
+    def prepare(self, problem: Problem, configs: Sequence[Config]) -> None:
+        for config in configs:
+            self._compilers.submit(problem, config)
+
+    def run(
+        self, problem: Problem, configs: Sequence[Config], best_us: float | None
+    ) -> Iterator[Outcome]:
+        assert isinstance(problem, TensorProblem)
+        self.prepare(problem, configs)
+        self._load(problem)  # While the first configs compile.
+        for each in self._compilers.distinct(problem, configs, in_order=False):
+            outcome = each if isinstance(each, Outcome) else self._trial(problem, each, best_us)
+            best_us = min(filter(None, (best_us, outcome.time_us)), default=None)
+            yield outcome
+
+    def finals(self, problem: Problem, configs: Sequence[Config]) -> Finals:
+        assert isinstance(problem, TensorProblem)
+        self.prepare(problem, configs)
+        seconds = 10 * trial_seconds(problem, self.target)
+        host_us: dict[Config, float | None] = {}
+        rejected = []
+        for config in configs:
+            try:
+                self._compilers.submit(problem, config).result()
+                host_us[config] = self._call(problem, seconds, Trials.vet, config)
+            except Rejection as rejection:
+                rejected.append(rejection.outcome(config))
+        with contextlib.suppress(Rejection, OutOfMemory):  # Torch can't run every problem.
+            host_us[TORCH] = self._call(problem, LIBRARY_S + seconds, Trials.vet, TORCH)
+        raced = self._race(problem, list(host_us), LIBRARY_S + seconds)
+        by_name = {str(config): us for config, us in host_us.items()}
+        finalists = [replace(x, host_us=by_name[x.config]) for x in raced.finalists]
+        return Finals(finalists, rejected + raced.rejected)
+
+    def close(self) -> None:
+        self._compilers.close()
+        self._worker.close()
+
+    def _trial(self, problem: TensorProblem, compiled: Compiled, best_us: float | None) -> Outcome:
+        seconds = trial_seconds(problem, self.target)
+        try:
+            time_us = self._call(problem, seconds, Trials.time, compiled.config, best_us)
+        except Rejection as rejection:
+            return rejection.outcome(compiled.config, compiled.code_hash)
+        return Outcome(compiled.config, time_us, code_hash=compiled.code_hash)
+
+    def _race(self, problem: TensorProblem, configs: list[Config], seconds: float) -> Finals:
+        """If the race fails, each runs alone to show whose fault it was."""
+        with contextlib.suppress(Rejection):
+            return Finals(self._call(problem, seconds, Trials.race, configs) if configs else [], [])
+        rejected = []
+        for config in configs:
+            try:
+                self._call(problem, seconds, Trials.race, [config])
+            except Rejection as rejection:
+                rejected.append(rejection.outcome(config))
+        if not rejected:
+            raise Unavailable(f"the finals of {problem} failed, though no finalist does alone.")
+        faulty = {outcome.config for outcome in rejected}
+        rest = self._race(problem, [x for x in configs if x not in faulty], seconds)
+        return Finals(rest.finalists, [x for x in rejected if x.config != TORCH] + rest.rejected)
+
+    def _call(
+        self, problem: TensorProblem, seconds: float, method: Callable[..., R], *args: Any
+    ) -> R:
+        self._load(problem)  # The worker may be a new one.
+        return self._worker.submit(method, *args, seconds=seconds).result()
+
+    def _load(self, problem: TensorProblem) -> None:
+        seconds = LIBRARY_S + trial_seconds(problem, self.target)
+        try:
+            self._worker.submit(Trials.load, problem, seconds=seconds).result()
+        except Rejection as error:
+            raise Unavailable(f"the reference for {problem} failed on the GPU: {error}") from None

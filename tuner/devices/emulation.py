@@ -1,0 +1,27 @@
+"""Checks a config against the reference with no GPU."""
+
+from functools import partial
+
+from tuner.devices.rejection import WrongResult, summary
+from tuner.kernels.families import AnyKernelConfig
+from tuner.kernels.problem import TensorProblem
+from tuner.kernels.target import Target
+
+EMULATION_S = 300
+
+
+class Emulation:
+    """Lives in a worker, which alone imports torch."""
+
+    def __init__(self, target: Target) -> None:
+        self._target = target
+
+    def check(self, problem: TensorProblem, config: AnyKernelConfig) -> None:
+        from tuner.devices.reference import Reference
+        from tuner.emulator import EmulationError, run_plan
+
+        plan = config.plan(problem, self._target, problem.operands())
+        try:
+            Reference(problem).verify(partial(run_plan, plan))
+        except EmulationError as error:
+            raise WrongResult(summary(error)) from None

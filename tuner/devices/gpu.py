@@ -1,0 +1,61 @@
+"""All that measuring asks of CUDA. It is thin, so that the rest can be tested with a stand-in."""
+
+import time
+from collections.abc import Callable
+
+import torch
+
+from tuner.devices.exact import Tensors
+from tuner.kernels.plan import Plan
+from tuner.kernels.target import Target
+
+
+class Gpu:
+    def __init__(self, index: int, target: Target) -> None:
+        from triton.runtime import driver
+
+        self.target = target
+        self.device = torch.device("cuda", index)
+        torch.cuda.set_device(self.device)
+        # Graphs can't be captured on the default stream, and libraries warm up per stream.
+        torch.cuda.set_stream(torch.cuda.Stream())
+        driver.active.get_current_target()  # A missing C compiler is no fault of the first config.
+        self._start, self._end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        self._first_graph: torch.cuda.CUDAGraph | None = None
+
+    def load(self, plan: Plan) -> Callable[[Tensors], object]:
+        from tuner.runtime.launcher import launcher
+
+        return launcher(plan, self.target, self.device)
+
+    def capture(self, work: Callable[[], object]) -> Callable[[], object]:
+        """Returns the replay. `torch.cuda.graph` would also empty the caches, which is slow."""
+        graph = torch.cuda.CUDAGraph()
+        # Graphs share one pool of memory, or each would strand its own. The first keeps it alive.
+        pool = self._first_graph.pool() if self._first_graph else None
+        graph.capture_begin(pool=pool, capture_error_mode="relaxed")
+        try:
+            work()
+        finally:
+            graph.capture_end()
+        self._first_graph = self._first_graph or graph
+        return graph.replay
+
+    def elapsed_us(self, work: Callable[[], object]) -> float:
+        """Of a second run, queued behind a first so that the GPU doesn't wait for Python."""
+        work()
+        self._start.record()
+        work()
+        self._end.record()
+        self._end.synchronize()
+        return 1e3 * float(self._start.elapsed_time(self._end))
+
+    def seconds(self) -> float:
+        return time.perf_counter()
+
+    def synchronize(self) -> None:
+        torch.cuda.synchronize()
+
+    def release_memory(self) -> None:
+        self._first_graph = None
+        torch.cuda.empty_cache()

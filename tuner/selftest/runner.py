@@ -1,0 +1,156 @@
+"""Runs cases in worker processes, so that one which aborts or hangs costs only itself."""
+
+import shlex
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal, TypeAlias
+
+from tuner.devices.compiling import Compilers
+from tuner.devices.emulation import EMULATION_S, Emulation
+from tuner.devices.rejection import OutOfMemory, Rejection
+from tuner.devices.workers import Pool, usable_cores
+from tuner.kernels import families
+from tuner.kernels.config import KernelConfig
+from tuner.kernels.errors import BadInput, InvalidConfig, Unavailable
+from tuner.kernels.families import AnyKernelConfig
+from tuner.kernels.problem import TensorProblem
+from tuner.kernels.problems import parse_problem
+from tuner.kernels.target import Target
+from tuner.runtime.gpu import find_target, present_target
+from tuner.selftest.cases import CASES, Case
+
+Status: TypeAlias = Literal["passed", "failed", "skipped"]
+Check: TypeAlias = Callable[[TensorProblem, AnyKernelConfig], None]
+
+GPU_WORKERS = 4  # Nothing is timed, so they can share a GPU, and a crash stalls only one.
+EMULATED_FLOPS, EMULATED_BYTES = 2**34, 2**28
+
+
+@dataclass(frozen=True)
+class CaseResult:
+    problem: str
+    config: str  # Complete, unless it couldn't be resolved.
+    status: Status
+    detail: str  # Why it failed or was skipped.
+    command: str  # Runs this case alone.
+
+
+@dataclass(frozen=True)
+class Selftest:
+    device: str  # The GPU's target, or "emulator".
+    target: str
+    passed: int
+    failed: int
+    skipped: int
+    cases: list[CaseResult]
+
+
+def choose_cases(problem: str | None, config: str | None, target_name: str | None) -> list[Case]:
+    """The one case asked for. With no problem, the built-in ones that pin what `config` pins."""
+    if problem is None:
+        cases = [case for case in CASES if config is None or _pins(case, config)]
+        if not cases:
+            raise BadInput(f"no built-in case has {config}. Give a problem to try it on.")
+        return cases
+    parsed, target = parse_problem(problem), find_target(target_name)
+    if target != present_target() and (
+        parsed.flops > EMULATED_FLOPS or parsed.nbytes > EMULATED_BYTES
+    ):
+        raise BadInput(f"{parsed} is too large to emulate: the limits are 2^34 FLOP and 256 MiB.")
+    resolved = _resolve(config, parsed, target) if config else families.infer(parsed, target)
+    return [Case(str(parsed), str(resolved))]
+
+
+def selftest(
+    cases: Sequence[Case],
+    target_name: str | None = None,
+    on_result: Callable[[CaseResult], object] = lambda result: None,
+) -> Selftest:
+    """On the GPU if it is that target or none was named. `on_result` hears of each as it ends."""
+    target = find_target(target_name)
+    on_gpu = target == present_target()
+    for family in families.FAMILIES:  # Imported here, not by racing threads, and Triton is needed.
+        families.family_class(family)
+    checker = _gpu_checker if on_gpu else _emulated_checker
+    # The workers end first, which frees the threads that wait for them.
+    with ThreadPoolExecutor(2 * usable_cores()) as threads, checker(target) as check:
+        try:
+            jobs = [threads.submit(_run, case, target, on_gpu, check) for case in cases]
+            for job in as_completed(jobs):
+                on_result(job.result())
+        finally:
+            threads.shutdown(wait=False, cancel_futures=True)
+    results = [job.result() for job in jobs]
+    count = [result.status for result in results].count
+    device = target.name if on_gpu else "emulator"
+    return Selftest(
+        device, target.name, count("passed"), count("failed"), count("skipped"), results
+    )
+
+
+def _pins(case: Case, config: str) -> bool:
+    wanted, given = map(families.parse_partial, (config, case.config))
+    return wanted.family == given.family and wanted.pinned.items() <= given.pinned.items()
+
+
+def _resolve(text: str, problem: TensorProblem, target: Target) -> AnyKernelConfig:
+    config = families.resolve(text, problem, target)
+    if not isinstance(config, KernelConfig):
+        raise InvalidConfig("torch is not one of the kernels that selftest checks.")
+    return config
+
+
+def _run(case: Case, target: Target, on_gpu: bool, check: Check) -> CaseResult:
+    def result(config: object, status: Status, detail: str = "") -> CaseResult:
+        words = ["tuner", "selftest", case.problem, "--config", str(config)]
+        command = shlex.join(words if on_gpu else [*words, "--target", target.name])
+        return CaseResult(case.problem, str(config), status, detail, command)
+
+    if case.gpu_only and not on_gpu:
+        return result(case.config, "skipped", "it needs a GPU")
+    problem = parse_problem(case.problem)
+    try:
+        config = _resolve(case.config, problem, target)
+    except Unavailable as error:
+        return result(case.config, "skipped", str(error))
+    except InvalidConfig as error:
+        return result(case.config, "failed", str(error))
+    try:
+        check(problem, config)
+    except OutOfMemory as error:
+        return result(config, "skipped", str(error))
+    except Rejection as rejection:
+        return result(config, "failed", f"{rejection.failure}: {rejection}")
+    return result(config, "passed")
+
+
+@contextmanager
+def _emulated_checker(target: Target) -> Iterator[Check]:
+    with Pool(partial(Emulation, target), usable_cores()) as pool:
+        yield lambda *case: pool.submit(Emulation.check, *case, seconds=EMULATION_S).result()
+
+
+@contextmanager
+def _gpu_checker(target: Target) -> Iterator[Check]:
+    import torch
+
+    from tuner.devices.cuda import trial_seconds
+    from tuner.devices.gpu import Gpu
+    from tuner.devices.trials import Trials
+
+    open_gpu = partial(Gpu, torch.cuda.current_device(), target)
+    with (
+        Pool(partial(Trials, open_gpu), min(GPU_WORKERS, usable_cores())) as gpus,
+        closing(Compilers(target, usable_cores(), for_gpu=True)) as compilers,
+    ):
+        gpus.start()
+
+        def check(problem: TensorProblem, config: AnyKernelConfig) -> None:
+            compilers.submit(problem, config).result()
+            seconds = 2 * trial_seconds(problem, target)  # The reference is within it too.
+            gpus.submit(Trials.check, problem, config, seconds=seconds).result()
+
+        yield check
