@@ -12,7 +12,6 @@ from tuner.db import upkeep
 from tuner.db.errors import StoreError
 from tuner.db.location import Where, locate
 from tuner.db.records import Contents, Pin, Winner
-from tuner.db.rows import first_objection
 from tuner.db.store import Store
 
 
@@ -57,9 +56,11 @@ def read_source(where: Where) -> Contents:
     except OSError as error:
         raise StoreError(f"can't read {path}: {error.strerror}.") from None
     except ValidationError as error:
-        if error.errors()[0]["type"] == "literal_error" and error.errors()[0]["loc"] == ("format",):
+        first = error.errors()[0]
+        if (first["loc"], first["type"]) == (("format",), "literal_error"):
             raise StoreError(f"{path} is from a newer release. Upgrade tiletune.") from None
-        raise StoreError(f"{path} is not an export of winners: {first_objection(error)}.") from None
+        place = ".".join(map(str, first["loc"])) or "the file"
+        raise StoreError(f"{path} is not an export of winners: {place}: {first['msg']}.") from None
     return Contents(found.winners, found.pins)
 
 

@@ -55,7 +55,7 @@ def locate(where: Where = None) -> Location:
             raise StoreError("a SQLite store takes no options. Give its path.")
         case "sqlite":
             return _file(url.database or ":memory:")
-        case "postgresql" | "postgres" if text.count("@") > 1:
+        case "postgresql" | "postgres" if re.search("(@|password=).*@", text):
             raise StoreError(BAD_URL)  # The rest of the password would be taken for the host.
         case "postgresql" | "postgres":
             return Server(url.set(drivername="postgresql+psycopg"))

@@ -3,23 +3,18 @@
 import functools
 import json
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from datetime import UTC, datetime
 from typing import Any, Generic, TypeAlias, TypeVar
 
-from pydantic import TypeAdapter, ValidationError
 from sqlalchemy import Connection, Table
 
 from tuner.db import schema
 from tuner.db.errors import StoreError
-from tuner.db.records import Miss, Pin, Trial, Winner
+from tuner.db.records import Finalist, Miss, Pin, Trial, Versions, Winner
 
 Row: TypeAlias = Mapping[Any, Any]
 R = TypeVar("R")
-
-
-def first_objection(error: ValidationError) -> str:
-    first = error.errors()[0]
-    return ": ".join(filter(None, [".".join(map(str, first["loc"])), first["msg"]]))
 
 
 class Rows(Generic[R]):
@@ -29,32 +24,34 @@ class Rows(Generic[R]):
         self.record, self.table = record, table
         self.key_names = [column.name for column in table.primary_key]
 
-    @functools.cached_property
-    def _adapter(self) -> TypeAdapter[R]:
-        return TypeAdapter(self.record)
-
     def key(self, record: R) -> tuple[str, ...]:
         return tuple(getattr(record, name) for name in self.key_names)
+
+    def key_columns(self, record: R) -> dict[str, str]:
+        return dict(zip(self.key_names, self.key(record), strict=True))
 
     def encode(self, record: R) -> Row:
         return {name: storable(value) for name, value in vars(record).items()}
 
     def decode(self, row: Row) -> R:
         try:
-            return self._adapter.validate_python(self._fields(row))
-        except ValueError as error:
-            cause = first_objection(error) if isinstance(error, ValidationError) else error
+            return self._build(row)
+        except (ValueError, TypeError, LookupError):
             kind = self.record.__name__.lower()
-            raise StoreError(
-                f"the store's {kind} for {row['problem']!r} is damaged: {cause}."
-            ) from None
+            raise StoreError(f"the store's {kind} for {row['problem']!r} is damaged.") from None
 
     def fetch(self, connection: Connection, **wanted: str) -> list[R]:
         query = self.table.select().filter_by(**wanted)
         return [self.decode(row) for row in connection.execute(query).mappings()]
 
-    def _fields(self, row: Row) -> Row:
-        return dict(row)
+    def _build(self, row: Row) -> R:
+        return self._validate(dict(row))
+
+    @functools.cached_property
+    def _validate(self) -> Callable[[Row], R]:
+        from pydantic import TypeAdapter  # Slow, and dispatch reads only winners.
+
+        return TypeAdapter(self.record).validate_python
 
 
 class TrialRows(Rows[Trial]):
@@ -62,22 +59,48 @@ class TrialRows(Rows[Trial]):
         row = dict(super().encode(record))
         return {f"{name}_version": x for name, x in vars(row.pop("versions")).items()} | row
 
-    def _fields(self, row: Row) -> Row:
+    def _build(self, row: Row) -> Trial:
         versions = {x: row[f"{x}_version"] for x in ("kernel", "triton", "torch", "driver")}
-        return {**row, "versions": versions}
+        return self._validate({**row, "versions": versions})
 
 
 class WinnerRows(Rows[Winner]):
-    def encode(self, record: Winner) -> Row:
-        rest = self._adapter.dump_json(record, exclude=set(self.key_names)).decode()
-        row = dict(zip(self.key_names, self.key(record), strict=True), record=rest)
-        return row | {"checksum": zlib.crc32(" ".join(row.values()).encode())}
+    """The record is terse because its size decides how long a program's first look-up takes.
 
-    def _fields(self, row: Row) -> Row:
-        rest = json.loads(row["record"])
-        if not isinstance(rest, dict):
-            raise ValueError("its record is not a JSON object")
-        return {**rest, **row}
+    It lists the distinct finalists, which of them has each role, the versions and the date.
+    """
+
+    def encode(self, record: Winner) -> Row:
+        roles = record.graph, record.eager, record.best_kernel, record.torch
+        finalists = list(dict.fromkeys(filter(None, roles)))
+        parts = [
+            [list(vars(_finalist(**vars(x))).values()) for x in finalists],
+            [x and finalists.index(x) for x in roles],
+            list(vars(record.versions).values()),
+            record.created.astimezone(UTC).isoformat(),
+        ]
+        row = self.key_columns(record)
+        row["record"] = json.dumps(parts, separators=(",", ":"), allow_nan=False)
+        return {**row, "checksum": zlib.crc32(" ".join(row.values()).encode())}
+
+    def _build(self, row: Row) -> Winner:
+        listed, (graph, eager, best_kernel, torch), versions, created = json.loads(row["record"])
+        finalists = [_finalist(*fields) for fields in listed]
+        return Winner(
+            *(row["problem"], row["target"], row["basis"]),
+            graph=finalists[graph],
+            eager=finalists[eager],
+            best_kernel=None if best_kernel is None else finalists[best_kernel],
+            torch=None if torch is None else finalists[torch],
+            versions=Versions(*map(str, versions)),
+            created=datetime.fromisoformat(created).astimezone(UTC),
+        )
+
+
+def _finalist(config: Any, time_us: Any, noise_us: Any, host_us: Any) -> Finalist:
+    """With each field in its own type, so that equal winners have equal rows."""
+    host_us = None if host_us is None else float(host_us)
+    return Finalist(str(config), float(time_us), float(noise_us), host_us)
 
 
 def storable(value: object) -> object:

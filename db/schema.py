@@ -65,7 +65,8 @@ winners = Table(
     Column("record", Text, nullable=False),
     # Of the whole row. Their sum tells a running program whether to fetch the rows again.
     Column("checksum", BigInteger, nullable=False),
-    Index("tuner_winners_by_target", "target", "checksum"),
+    # With `target` first, SQLite would fetch a target's rows through it, out of the file's order.
+    Index("tuner_winners_checksums", "checksum", "target"),
 )
 
 pins = Table(

@@ -1,7 +1,8 @@
 """What dispatch needs of a store, held in memory."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from typing import cast
 
 from sqlalchemy import Connection, func, select
 
@@ -26,7 +27,9 @@ class LazyWinners(Mapping[str, Winner]):
     def __init__(self, connection: Connection, target: str, basis: Basis) -> None:
         self._shared = {"target": target, "basis": basis}
         query = select(winners.c.problem, winners.c.record).filter_by(**self._shared)
-        self._records: dict[str, str] = dict(connection.execute(query).all())
+        with connection.execute(query) as result:
+            # From the driver: SQLAlchemy's row objects would nearly double the time.
+            self._records: dict[str, str] = dict(cast(Iterable[tuple[str, str]], result.cursor))
 
     def __getitem__(self, problem: str) -> Winner:
         return WINNERS.decode({"problem": problem, "record": self._records[problem]} | self._shared)

@@ -63,10 +63,11 @@ class Store:
 
     def trial_counts(self, problem: str | None = None, target: str | None = None) -> dict[Key, int]:
         """Of every version, failures included."""
-        key = [schema.trials.c[name] for name in Key._fields]
-        query = _matching(select(*key, func.count()), problem=problem, target=target).group_by(*key)
+        columns = [schema.trials.c[name] for name in Key._fields]
+        query = select(*columns, func.count()).group_by(*columns)
+        query = _matching(query, problem=problem, target=target)
         with self.database.transaction("read") as connection:
-            return {Key(*row[:-1]): row[-1] for row in connection.execute(query)}
+            return {Key._make(key): count for *key, count in connection.execute(query)}
 
     def save_winner(self, winner: Winner, *, replacing: Winner | None = None) -> Winner:
         """Store a sweep's winner, and return the one that now stands.
@@ -75,10 +76,8 @@ class Store:
         lower, since the finals timed it again. Any other was saved meanwhile by another process,
         and stays if it is faster with the same software.
         """
-        WINNERS.decode(WINNERS.encode(winner))  # Refuse one that could not be read back.
         with self.database.transaction("write") as connection:
-            key = dict(zip(Key._fields, WINNERS.key(winner), strict=True))
-            for rival in WINNERS.fetch(connection, **key):
+            for rival in WINNERS.fetch(connection, **WINNERS.key_columns(winner)):
                 if rival != replacing and outruns(rival, winner):
                     return rival
             self.database.put(connection, WINNERS, [winner])

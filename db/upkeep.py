@@ -43,7 +43,9 @@ def digest(winners: Iterable[Winner], pins: Iterable[Pin]) -> str:
 
 def contents(store: Store) -> Contents:
     """Winners are read first, so that the trials behind each are there even during a sweep."""
-    return Contents(*map(tuple, (store.winners(), store.pins(), store.trials(), store.misses())))
+    return Contents(
+        tuple(store.winners()), tuple(store.pins()), tuple(store.trials()), tuple(store.misses())
+    )
 
 
 def merge(store: Store, sources: Sequence[Contents], is_stale: IsStale) -> Counts:
@@ -82,7 +84,7 @@ def stale(store: Store, is_stale: IsStale) -> Contents:
 def older_than(store: Store, moment: datetime) -> Contents:
     """Pins are a user's own decisions, and never grow old."""
     return Contents(
-        winners=tuple(x for x in store.winners() if x.created.astimezone() < moment),
+        winners=tuple(x for x in store.winners() if x.created < moment),
         trials=tuple(x for x in store.trials() if x.created < moment),
         misses=tuple(x for x in store.misses() if x.last_seen < moment),
     )
@@ -105,8 +107,8 @@ def prune(store: Store, doomed: Contents) -> Counts:
 
 
 def _remove(connection: Connection, rows: Rows[R], records: Iterable[R]) -> int:
-    keys = [dict(zip(rows.key_names, rows.key(record), strict=True)) for record in records]
+    keys = [rows.key_columns(record) for record in records]
     if keys:
-        by_key = {name: bindparam(name) for name in rows.key_names}
-        connection.execute(rows.table.delete().filter_by(**by_key), keys)
+        by_key = (column == bindparam(column.name) for column in rows.table.primary_key)
+        connection.execute(rows.table.delete().where(*by_key), keys)
     return len(keys)

@@ -33,7 +33,8 @@ class PostgresServer:
         self.run("initdb", "-N", "-E", "UTF8", "-U", "tuner", "-A", "password", "--pwfile=password")
 
     def start(self):
-        options = f"-k {self.folder} -p 5432 -c listen_addresses=''"
+        # Tests kill clients and never the server, so it need not wait for the disk.
+        options = f"-k {self.folder} -p 5432 -c listen_addresses='' -c fsync=off"
         self.run("pg_ctl", "-w", "-l", "log", "-o", options, "start")
 
     def stop(self):

@@ -106,7 +106,7 @@ def test_a_pin_is_stored_complete_and_can_be_cleared(db, where):
         (["pin", "16x16x16"], "--clear"),
         (["pin", "16x16", "torch"], "not a problem"),
         (["pin", "16x16x16", "magic"], "unknown family"),
-        (["pin", "16x16x16", "portable:block=1024x1024x1024", "--target", "h100"], "block|shared"),
+        (["pin", "16x16x16", "portable:block=1024x1024x1024", "--target", "h100"], "block"),
         (["pin", "16x16x16", "torch", "--target", "h9"], "unknown target"),
         (["export", "winners.json"], "no store"),
         (["merge", ""], "empty"),
@@ -115,6 +115,5 @@ def test_a_pin_is_stored_complete_and_can_be_cleared(db, where):
 )
 def test_bad_input_gets_one_line_and_creates_nothing(db, tmp_path, monkeypatch, words, cause):
     monkeypatch.chdir(tmp_path)
-    error = db(*words, "--db", "tuner.db", status=2)
-    assert any(word in error for word in cause.split("|"))
+    assert cause in db(*words, "--db", "tuner.db", status=2)
     assert list(tmp_path.iterdir()) == []

@@ -92,7 +92,7 @@ def test_a_reader_need_not_wait_for_a_locked_file(tmp_path):
         Store(path, read_only=True, wait_s=0)
 
 
-@pytest.mark.parametrize("record", ["{", "[]", '{"graph": "__import__"}'])
+@pytest.mark.parametrize("record", ["{", "[]", "7", '[[["x","fast",0,0]],[0,0,0,0],[],""]'])
 def test_a_damaged_winner_is_named_and_leaves_the_others_usable(store, record):
     sound = store.save_winner(winner(problem="sound"))
     store.save_winner(winner())
@@ -176,10 +176,11 @@ def test_a_store_in_a_read_only_folder_is_read_and_refuses_writes():
                 Store(path).save_winner(winner(1))
 
 
-def test_an_up_to_date_store_opens_with_no_heavy_import(tmp_path):
-    Store(path := tmp_path / "tuner.db")
+def test_a_winner_is_read_with_no_heavy_import(tmp_path):
+    Store(path := tmp_path / "tuner.db").save_winner(winner())
     script = (
-        "import sys, tuner.db.exports, tuner.db.store; tuner.db.store.Store(sys.argv[1]);"
-        "print(sorted({'alembic', 'optuna', 'psycopg', 'torch', 'triton'} & sys.modules.keys()))"
+        "import sys; from tuner.db.store import Store;"
+        "[_] = Store(sys.argv[1]).snapshot('h100').measured.values();"
+        "print(sorted({'alembic', 'psycopg', 'pydantic', 'torch', 'triton'} & sys.modules.keys()))"
     )
     assert subprocess.check_output([sys.executable, "-c", script, path], text=True) == "[]\n"

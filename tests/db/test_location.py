@@ -62,6 +62,7 @@ def test_a_location_is_shown_without_its_password(url):
     ("text", "cause"),
     [
         (f"postgresql://me:x@{SECRET}@db/tuner", "%40"),
+        (f"postgresql://db:5432/tuner?password=x@{SECRET}", "%40"),
         (f"postgresql://me:{SECRET}/tuner", "can't be read"),
         (f"postgresql:/me:{SECRET}@db/tuner", "can't be read"),
         (f"postgresql+psycopg//me:{SECRET}@db/tuner", "can't be read"),

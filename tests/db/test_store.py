@@ -47,6 +47,7 @@ def test_trials_are_found_by_problem_target_basis_and_operation(store):
 
 def test_each_basis_and_target_has_its_own_winner(store):
     saved = [winner(target="a100"), winner(basis="estimated", torch=None), winner()]
+    saved[0] = replace(saved[0], eager=saved[0].torch, best_kernel=None)
     for each in reversed(saved):
         store.save_winner(each)
     assert store.winners() == saved
@@ -84,7 +85,7 @@ def test_of_many_winners_saved_at_once_the_fastest_stands(store):
 
 
 def test_a_winner_with_no_real_time_is_refused(store):
-    with pytest.raises(StoreError, match="time_us"):
+    with pytest.raises(StoreError, match="float"):
         store.save_winner(winner(math.nan))
     assert store.winners() == []
 

@@ -9,10 +9,12 @@ import random
 import signal
 import sys
 import time
+from contextlib import suppress
 from multiprocessing import get_context
 
 import tuner.db.migrations  # noqa: F401  (Imported once, before the forks.)
 from tests.db.samples import trial, winner
+from tuner.db.errors import StoreMissing
 from tuner.db.store import Store
 
 
@@ -27,6 +29,8 @@ def write_for_ever(where, log, parent):
 def main(where, log_path, writers, kills):
     log = os.open(log_path, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
     rng = random.Random(0)
+    with suppress(StoreMissing):
+        Store(where, read_only=True)  # Imports the driver.
 
     def start():
         process = get_context("fork").Process(

@@ -31,7 +31,7 @@ def upgrade() -> None:
         *text("record"),
         Column("checksum", BigInteger, nullable=False),
     )
-    op.create_index("tuner_winners_by_target", "tuner_winners", ["target", "checksum"])
+    op.create_index("tuner_winners_checksums", "tuner_winners", ["checksum", "target"])
     op.create_table(
         "tuner_pins",
         *key("problem", "target"),
