@@ -2,31 +2,39 @@
 
 from tuner.cli import output
 from tuner.cli.progress import Meter
+from tuner.db.store import Store
 from tuner.devices.device import Device
 from tuner.reports.figures import counted, micros
+from tuner.reports.stored import Holdings
 from tuner.runtime.result import Result
 from tuner.sweep import Decided, Event, Skipped, Started, StoreFailed, Tried, Verifying
 
 
 class Watcher:
-    def __init__(self, meter: Meter, device: Device) -> None:
-        self.results: dict[str, Result] = {}
-        self.trials = 0
-        self.store_failed = False
-        self._meter, self._device, self._begun = meter, device, False
+    def __init__(self, meter: Meter, device: Device, store: Store) -> None:
+        self._meter, self._device, self._store = meter, device, store
+        self._started: set[str] = set()
+        self._decided: dict[str, Result] = {}
+        self._trials = 0
+        self._store_failed = False
 
     def __call__(self, event: Event) -> None:
         meter = self._meter
         match event:
             case Started(problem, configs, trials):
-                self._begin()
+                # Not said any earlier, so that bad input gets its one line alone.
+                if not self._started and self._device.basis == "estimated":
+                    output.note_estimates(self._device.target.name)
+                self._started.add(problem)
                 stored = f", {counted(trials, 'trial')} stored" * bool(trials)
                 meter.status(problem, "compiling")
                 meter.log(f"{problem}: {counted(configs, 'config')}{stored}")
             case Tried(trial, trials, best_us):
-                self.trials += trial.failure != "duplicate"
+                self._trials += trial.failure != "duplicate"
                 progress = f"trial {trials}, best {self._time(best_us)}"
-                meter.status(trial.problem, progress)
+                meter.status(
+                    trial.problem, f"{progress}; {counted(self._trials, 'new trial')} in all"
+                )
                 if trial.time_us and trial.time_us == best_us:
                     meter.log(f"{trial.problem}: {progress}: {trial.config}")
                 elif trial.failure not in (None, "duplicate"):
@@ -34,21 +42,25 @@ class Watcher:
             case Verifying(problem):
                 meter.status(problem, "verifying the best")
             case Decided(result):
-                if result.problem not in self.results:
+                if result.problem not in self._decided:
                     meter.advance()
-                self.results[result.problem] = result
+                self._decided[result.problem] = result
                 meter.log(f"{result.problem}: chose {result.config}, {self._time(result.time_us)}")
             case Skipped():
                 meter.advance()
             case StoreFailed(error):
-                self.store_failed = True
+                self._store_failed = True
                 output.warn(f"the sweep goes on in memory, since the store failed: {error}")
 
-    def _begin(self) -> None:
-        """Not said before the first problem opens, so that bad input gets one line alone."""
-        if not self._begun and self._device.basis == "estimated":
-            output.note_estimates(self._device.target.name)
-        self._begun = True
+    def show_unfinished(self, as_json: bool) -> None:
+        """The answers so far. Under a budget, a problem has a winner long before it is decided."""
+        answers, searching = list(self._decided.values()), self._started - self._decided.keys()
+        if searching and not self._store_failed:
+            stored = Holdings(self._store).results(searching, self._device.target.name)
+            answers += [x for x in stored if (x.source, x.basis) == ("exact", self._device.basis)]
+        output.show_results(answers, as_json)
+        resume = " The same command resumes." * (not self._store_failed)
+        output.note(f"Stopped after {counted(self._trials, 'new trial')}.{resume}")
 
     def _time(self, time_us: float | None) -> str:
         return f"{micros(time_us, self._device.basis)} µs" if time_us else "no time"

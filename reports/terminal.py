@@ -50,7 +50,7 @@ class Table:
         figures_width = sum(len(GAP) + width for width in widths)
         needed = [_text(row.subject).cell_len + figures_width for row in rows]
         needed += [len(GAP) + _text(detail).cell_len for row in rows for detail in row.details]
-        width = min(max(needed), options.max_width)
+        width = min(max(NARROWEST_SUBJECT + figures_width, *needed), options.max_width)
         subject_width = max(width - figures_width, NARROWEST_SUBJECT)
 
         if self.title:

@@ -7,7 +7,6 @@ import typer
 from tuner.cli import inputs, options, output
 from tuner.cli.output import Status
 from tuner.kernels.errors import TunerError
-from tuner.reports.figures import counted
 
 
 def register(app: typer.Typer) -> None:
@@ -53,16 +52,12 @@ def sweep(
     wanted = tuner.sweep.Options(trials, tuner.sweep.parse_budget(budget), seed, within, strategy)
     with open_device(target) as device:
         store, meter = Store(db), Meter(len(workload.counts), "problems")
-        watcher = Watcher(meter, device)
+        watcher = Watcher(meter, device, store)
         try:
             with meter:
                 summary = tuner.sweep.sweep(workload.counts, device, store, wanted, watcher)
-        except (KeyboardInterrupt, TunerError) as stop:
-            if watcher.results or isinstance(stop, KeyboardInterrupt):
-                output.show_results(list(watcher.results.values()), as_json)
-            if isinstance(stop, KeyboardInterrupt):
-                resume = " The same command resumes." * (not watcher.store_failed)
-                output.note(f"Interrupted after {counted(watcher.trials, 'new trial')}.{resume}")
+        except KeyboardInterrupt:
+            watcher.show_unfinished(as_json)
             raise
 
     for skipped in summary.skipped:

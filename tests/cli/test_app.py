@@ -1,0 +1,79 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+from tests.reports.samples import fill
+
+PROGRAM = [sys.executable, "-m", "tuner"]
+
+
+def test_help_lists_the_commands_and_imports_no_heavy_library():
+    ran = subprocess.run(
+        [sys.executable, "-X", "importtime", *PROGRAM[1:], "--help"], capture_output=True, text=True
+    )
+    imported = {line.rpartition("|")[2].strip() for line in ran.stderr.splitlines()}
+    assert ran.returncode == 0
+    assert "sweep" in ran.stdout
+    assert "typer" in imported
+    assert not imported & {"torch", "triton", "optuna", "sqlalchemy", "numpy", "matplotlib"}
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("frobnicate", "frobnicate"),
+        ("sweep", "name a problem"),
+        ("sweep 16x4096", "16x4096"),
+        ("sweep 0x64x64", "m must be"),
+        ("sweep missing.csv", "missing.csv"),
+        ("sweep --suite nope", "nope"),
+        ("sweep 16x64x64 --frob", "--frob"),
+        ("sweep 16x64x64 --trials many", "--trials"),
+        ("sweep 16x64x64 --trials 0", "trials"),
+        ("sweep 16x64x64 --seed -1", "seed"),
+        ("sweep 16x64x64 --budget soon", "soon"),
+        ("sweep 16x64x64 --tokens few", "few"),
+        ("sweep 16x64x64 --dtype int3", "int3"),
+        ("sweep 16x64x64 --strategy luck", "luck"),
+        ("sweep 16x64x64 --only portable:colour=red", "colour"),
+        ("sweep 16x64x64 --target h1000", "h1000"),
+        ("lookup 16x64x64 --target [bold]", "[bold]"),
+        ("lookup 16x64x64 --db mysql://host/db", "mysql"),
+        ("report --target h1000", "h1000"),
+        ("report --op fft", "fft"),
+        ("report 16x", "16x"),
+        ("report --csv no/such/folder.csv", "no/such/folder.csv"),
+        ("inspect", "PROBLEM"),
+        ("inspect 16x64x64 --config torch", "torch"),
+        ("inspect 16x64x64 --config portable:warps=3", "warps"),
+        ("selftest 16x64x64 --config nope", "nope"),
+    ],
+)
+def test_bad_input_gets_one_line_that_names_it_and_makes_no_store(tuner, db, words, cause):
+    assert cause in tuner(*words.split(), "--json").refusal
+    assert not db.exists()
+
+
+@pytest.mark.parametrize("command", ["sweep 16x64x64", "lookup 16x64x64", "report"])
+def test_a_file_that_is_no_store_is_refused_untouched(tuner, db, command):
+    db.write_text("my notes\n" * 100)
+    assert str(db) in tuner(*command.split()).refusal
+    assert db.read_text() == "my notes\n" * 100
+
+
+@pytest.mark.parametrize("flags", [[], ["--json"]])
+def test_a_closed_pipe_is_quiet(db, flags):
+    fill(db)
+    reader, writer = os.pipe()
+    os.close(reader)
+    ran = subprocess.run([*PROGRAM, "report", *flags], stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert ran.stderr == b""
+
+
+def test_a_terminal_that_has_only_ascii_gets_the_table(db):
+    fill(db)
+    environment = os.environ | {"PYTHONIOENCODING": "ascii"}
+    assert b"10.0" in subprocess.check_output([*PROGRAM, "report"], env=environment)
