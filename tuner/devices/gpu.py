@@ -6,6 +6,7 @@ from collections.abc import Callable
 import torch
 
 from tuner.devices.exact import Tensors
+from tuner.devices.nvml import Reading, read_gpu
 from tuner.kernels.plan import Plan
 from tuner.kernels.target import Target
 
@@ -16,6 +17,7 @@ class Gpu:
 
         self.target = target
         self.device = torch.device("cuda", index)
+        self.model = torch.cuda.get_device_name(index)
         torch.cuda.set_device(self.device)
         # Graphs can't be captured on the default stream, and libraries warm up per stream.
         torch.cuda.set_stream(torch.cuda.Stream())
@@ -49,6 +51,9 @@ class Gpu:
         self._end.record()
         self._end.synchronize()
         return 1e3 * float(self._start.elapsed_time(self._end))
+
+    def reading(self) -> Reading:
+        return read_gpu(str(torch.cuda.get_device_properties(self.device).uuid))
 
     def seconds(self) -> float:
         return time.perf_counter()

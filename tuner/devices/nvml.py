@@ -6,7 +6,7 @@ from typing import Any
 
 import pynvml
 
-# The bits of `nvmlDeviceGetCurrentClocksThrottleReasons`, but for idling.
+# The bits of `nvmlDeviceGetCurrentClocksEventReasons`, but for idling.
 THROTTLE_REASONS = {
     0x2: "application clocks",
     0x4: "power cap",
@@ -24,7 +24,6 @@ class Reading:
 
     sm_mhz: int | None = None
     memory_mhz: int | None = None
-    temperature_c: int | None = None
     power_limit_w: float | None = None
     throttle_reasons: tuple[str, ...] = ()
     processes: int | None = None  # Those computing on the GPU, ours included.
@@ -41,13 +40,12 @@ def read_gpu(uuid: str) -> Reading:
     gpu = _ask(pynvml.nvmlDeviceGetHandleByUUID, f"GPU-{uuid}")
     if gpu is None:
         return Reading()
-    reasons = _ask(pynvml.nvmlDeviceGetCurrentClocksThrottleReasons, gpu) or 0
+    reasons = _ask(pynvml.nvmlDeviceGetCurrentClocksEventReasons, gpu) or 0
     milliwatts = _ask(pynvml.nvmlDeviceGetEnforcedPowerLimit, gpu)
     processes = _ask(pynvml.nvmlDeviceGetComputeRunningProcesses, gpu)
     return Reading(
         _ask(pynvml.nvmlDeviceGetClockInfo, gpu, pynvml.NVML_CLOCK_SM),
         _ask(pynvml.nvmlDeviceGetClockInfo, gpu, pynvml.NVML_CLOCK_MEM),
-        _ask(pynvml.nvmlDeviceGetTemperature, gpu, pynvml.NVML_TEMPERATURE_GPU),
         milliwatts and milliwatts / 1e3,
         tuple(name for bit, name in THROTTLE_REASONS.items() if reasons & bit),
         None if processes is None else len(processes),

@@ -1,0 +1,1 @@
+"""Times what dispatch runs beside torch (`run`), and compares two runs or stores (`compare`)."""
