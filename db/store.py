@@ -67,7 +67,7 @@ class Store:
         query = select(*columns, func.count()).group_by(*columns)
         query = _matching(query, problem=problem, target=target)
         with self.database.transaction("read") as connection:
-            return {Key._make(key): count for *key, count in connection.execute(query)}
+            return {Key._make(row[:-1]): row[-1] for row in connection.execute(query)}
 
     def save_winner(self, winner: Winner, *, replacing: Winner | None = None) -> Winner:
         """Store a sweep's winner, and return the one that now stands.
