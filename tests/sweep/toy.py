@@ -30,9 +30,8 @@ class Toy(Config):
 
 def bowl_us(problem, config):
     """Lowest at x=5, y=2, where it is twice the roofline. No two configs tie."""
-    return problem.size * (
-        20 + 3 * math.hypot(config.x - 5, 1.1 * (config.y - 2.1)) + config.x / 1e3
-    )
+    distance = math.hypot(config.x - 5, 1.1 * (config.y - 2.1))
+    return problem.size * (20 + 3 * distance + config.x / 1e3)
 
 
 class Toys(Catalog):

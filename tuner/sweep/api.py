@@ -39,10 +39,8 @@ def tune(
             summary = sweep(workload.counts, device, store, options)
     finally:
         state.reload(wait=True)
-    notes = [
-        workload.skipped_summary,
-        *(f"skipped {x.problem}: {x.reason}" for x in summary.skipped),
-    ]
+    notes = [workload.skipped_summary]
+    notes += [f"skipped {skipped.problem}: {skipped.reason}" for skipped in summary.skipped]
     if summary.store_error:
         notes.append(f"some results were not stored, and will not run: {summary.store_error}")
     for note in filter(None, notes):

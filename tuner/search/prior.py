@@ -1,0 +1,79 @@
+"""What is known before the first trial, and how far the trials bear it out."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.stats import rankdata
+from sklearn.ensemble import ExtraTreesRegressor
+
+from tuner.search.space import Experience, Floats, Indices, Space
+
+# A source starts out as if this many trials had correlated this well with it.
+BENEFIT_TRIALS, BENEFIT = 4, 0.7
+FINEST_SPEED = 0.05  # No source is good enough to tell smaller differences.
+SHARPNESS = 2  # Above 1, the order among the fast matters more than that among the slow.
+MOST_TO_FIT = 1500
+
+
+class Prior:
+    """Each source gives every config a speed from 0 to 1: the estimate, and each related search."""
+
+    def __init__(self, space: Space, points: Floats, related: Sequence[Experience]) -> None:
+        sources = [_speeds(space, points, times_us) for times_us in related]
+        self.experienced = [speeds for speeds in sources if speeds is not None]
+        estimated = [] if space.estimates_us is None else [_estimated_speeds(space)]
+        self._sources = np.array([*self.experienced, *estimated]).reshape(-1, len(space))
+
+    def favourite(self, proposed: Indices) -> Floats:
+        """What each config would add, were the truth one of the sources. So each gets its say."""
+        speeds = np.array(self.experienced)
+        reached = speeds[:, proposed].max(axis=1, initial=0.0, keepdims=True)
+        gains: Floats = np.maximum(speeds, reached).mean(axis=0) + 0.1 * speeds.mean(axis=0)
+        return gains
+
+    def expected(self, finished: Indices, merits: Floats) -> Floats:
+        """The merit of each config, on the scale of those of the finished ones."""
+        if not len(self._sources):
+            return np.zeros(self._sources.shape[1])
+        weights = [(_trust(speeds[finished], merits) + 1e-3) ** 3 for speeds in self._sources]
+        speeds: Floats = np.average(self._sources, axis=0, weights=weights)
+        seen = speeds[finished] if len(finished) else speeds.max(keepdims=True)
+        ahead: Floats = np.clip((speeds - seen.mean()) / (seen.std() + FINEST_SPEED), -3, 3)
+        return _trust(speeds[finished], merits) * ahead
+
+
+def merits(speeds: Floats) -> Floats:
+    """Ranks, with mean 0 and variance 1. Unlike times, they aren't ruled by the very slow."""
+    ranks = rankdata(speeds) ** SHARPNESS
+    centred: Floats = ranks - ranks.sum() / max(len(ranks), 1)
+    return centred / centred.std() if centred.any() else centred
+
+
+def _trust(predicted: Floats, actual: Floats) -> float:
+    agreement = float(merits(predicted) @ actual)
+    return max(0.0, (agreement + BENEFIT_TRIALS * BENEFIT) / (len(actual) + BENEFIT_TRIALS))
+
+
+def _estimated_speeds(space: Space) -> Floats:
+    estimates_us = space.estimates_us
+    return np.ones(len(space)) if estimates_us is None else estimates_us.min() / estimates_us
+
+
+def _speeds(space: Space, points: Floats, times_us: Experience) -> Floats | None:
+    """A forest fills in the configs that weren't tried there. None if nothing here ran there."""
+    known_us = np.full(len(space), np.nan)
+    for config, time_us in times_us.items():
+        if (position := space.positions.get(config)) is not None:
+            known_us[position] = time_us
+    if not np.isfinite(known_us).any():
+        return None
+    speeds: Floats = np.nanmin(known_us) / known_us
+    unknown = np.isnan(speeds)
+    if unknown.any():
+        estimated = _estimated_speeds(space)
+        sample = np.random.default_rng(0).permutation(np.flatnonzero(~unknown))[:MOST_TO_FIT]
+        forest = ExtraTreesRegressor(8, min_samples_leaf=2, random_state=0)
+        forest.fit(points[sample], speeds[sample] / estimated[sample])
+        guesses = forest.predict(points[unknown]) * estimated[unknown]
+        speeds[unknown] = np.minimum(guesses, 0.99)  # What did win comes before what might.
+    return speeds
