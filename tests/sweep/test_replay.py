@@ -35,8 +35,9 @@ def test_the_surrogate_finds_the_best_where_random_does_not():
     assert score(30) > 0.96 > 0.9 > score(30, strategy="random")
 
 
-def test_another_gpus_table_shortens_the_search():
-    assert score(3, [made_up("there", best_a=4)]) > score(3) + 0.1
+def test_each_other_gpus_best_is_among_the_first_trials():
+    others = [made_up("unlike", best_a=1), made_up("alike")]
+    assert score(5, others) == 1 > 0.9 > score(5)
 
 
 @pytest.mark.parametrize("mislead", [np.random.default_rng(0).permutation, np.reciprocal])

@@ -90,7 +90,7 @@ class ReplayDevice(Device):
     """`noise` is the relative standard deviation of one sample. Finals take several of each."""
 
     basis = "measured"
-    width = 2
+    width = 4
 
     def __init__(self, table: Table, noise: float = 0.0, seed: int = 0) -> None:
         self.target = replace(DEFAULT_TARGET, name=table.name)

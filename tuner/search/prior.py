@@ -10,7 +10,8 @@ from tuner.search.space import Experience, Floats, Indices, Space
 
 # A source starts out as if this many trials had correlated this well with it.
 BENEFIT_TRIALS, BENEFIT = 4, 0.7
-FINEST_SPEED = 0.05  # No source is good enough to tell smaller differences.
+FINEST = 0.1  # No source is good enough to be sure of smaller relative differences.
+SLOWEST = 0.1  # Below this speed, slow is slow.
 SHARPNESS = 2  # Above 1, the order among the fast matters more than that among the slow.
 MOST_TO_FIT = 1500
 
@@ -36,10 +37,10 @@ class Prior:
         if not len(self._sources):
             return np.zeros(self._sources.shape[1])
         weights = [(_trust(speeds[finished], merits) + 1e-3) ** 3 for speeds in self._sources]
-        speeds: Floats = np.average(self._sources, axis=0, weights=weights)
-        seen = speeds[finished] if len(finished) else speeds.max(keepdims=True)
-        ahead: Floats = np.clip((speeds - seen.mean()) / (seen.std() + FINEST_SPEED), -3, 3)
-        return _trust(speeds[finished], merits) * ahead
+        logs = np.log(np.average(self._sources, axis=0, weights=weights) + SLOWEST)
+        seen = logs[finished] if len(finished) else logs.max(keepdims=True)
+        ahead: Floats = (logs - seen.mean()) / (seen.std() + FINEST)
+        return _trust(logs[finished], merits) * ahead
 
 
 def merits(speeds: Floats) -> Floats:
