@@ -1,8 +1,14 @@
 """From the shared options to what they name."""
 
+from typing import TYPE_CHECKING
+
 from tuner.cli import output
+from tuner.db.errors import StoreMissing
 from tuner.kernels.errors import BadInput
 from tuner.workloads import Workload, read_workload
+
+if TYPE_CHECKING:
+    from tuner.db.store import Store
 
 
 def workload(
@@ -17,3 +23,13 @@ def workload(
     if found.skipped:
         output.note(found.skipped_summary, "yellow")
     return found
+
+
+def existing_store(db: str | None) -> "Store | None":
+    """For reading. It is no error that nothing has been stored yet."""
+    from tuner.db.store import Store
+
+    try:
+        return Store(db, read_only=True)
+    except StoreMissing:
+        return None

@@ -1,14 +1,12 @@
 """Results go to stdout and all else to stderr, so that `--json` leaves JSON alone on stdout."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from enum import IntEnum
 
 from rich.console import Console, RenderableType
 
 from tuner.reports.export import to_json
-from tuner.reports.results import result_tables
 from tuner.reports.terminal import plain
-from tuner.runtime.result import Result
 
 
 class Status(IntEnum):
@@ -34,11 +32,11 @@ def show_json(value: object) -> None:
     print(to_json(value), flush=True)
 
 
-def show_results(results: Sequence[Result], as_json: bool, *, reasons: bool = False) -> None:
+def answer(value: object, tables: Iterable[RenderableType], as_json: bool) -> None:
     if as_json:
-        show_json(results)
+        show_json(value)
     else:
-        show(*result_tables(results, reasons=reasons))
+        show(*tables)
 
 
 def note(message: str, style: str = "dim") -> None:

@@ -5,6 +5,7 @@ from tuner.cli.progress import Meter
 from tuner.db.store import Store
 from tuner.devices.device import Device
 from tuner.reports.figures import counted, micros
+from tuner.reports.results import result_tables
 from tuner.reports.stored import Holdings
 from tuner.runtime.result import Result
 from tuner.sweep import Decided, Event, Skipped, Started, StoreFailed, Tried, Verifying
@@ -58,7 +59,7 @@ class Watcher:
         if searching and not self._store_failed:
             stored = Holdings(self._store).results(searching, self._device.target.name)
             answers += [x for x in stored if (x.source, x.basis) == ("exact", self._device.basis)]
-        output.show_results(answers, as_json)
+        output.answer(answers, result_tables(answers), as_json)
         resume = " The same command resumes." * (not self._store_failed)
         output.note(f"Stopped after {counted(self._trials, 'new trial')}.{resume}")
 

@@ -6,10 +6,10 @@ from rich.columns import Columns
 from rich.console import RenderableType
 
 from tuner.inspection import Inspection
-from tuner.reports.terminal import Row, Table, plain
+from tuner.reports.terminal import Row, Table, plain, unbroken
 
 
-def kernel_tables(kernel: Inspection) -> Iterator[RenderableType]:
+def kernel_tables(kernel: Inspection, *, sass: bool) -> Iterator[RenderableType]:
     subject = Row(kernel.problem, details=[plain(kernel.config, "cyan")])
     yield Table(f"Compiled for {kernel.target}", ["problem and config"], [subject])
     yield ""
@@ -26,3 +26,5 @@ def kernel_tables(kernel: Inspection) -> Iterator[RenderableType]:
     digits = len(str(max(kernel.opcodes.values())))
     counts = [plain(f"{count:{digits}} {name}") for name, count in kernel.opcodes.items()]
     yield Columns(counts, padding=(0, 2), column_first=True)
+    if sass:
+        yield from ("", *map(unbroken, kernel.sass.splitlines()))

@@ -1,7 +1,7 @@
 """Why a winner won, for the terminal."""
 
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from rich.console import RenderableType
 from rich.text import Text
@@ -16,12 +16,15 @@ VALUES_SHOWN = 6
 DETAIL_LENGTH = 220
 
 
-def why_tables(evidence: Evidence) -> Iterator[RenderableType]:
-    yield from result_tables([evidence.result], reasons=True)
-    tables = [_axes(evidence, family) for family in evidence.families]
-    for table in *tables, _runners_up(evidence), _failures(evidence), _records(evidence):
-        if table.rows:
-            yield from ("", table)
+def why_tables(cases: Iterable[Evidence]) -> Iterator[RenderableType]:
+    for index, evidence in enumerate(cases):
+        if index:
+            yield from ("", "")
+        yield from result_tables([evidence.result], reasons=True)
+        tables = [_axes(evidence, family) for family in evidence.families]
+        for table in *tables, _runners_up(evidence), _failures(evidence), _records(evidence):
+            if table.rows:
+                yield from ("", table)
 
 
 def _axes(evidence: Evidence, family: Family) -> Table:

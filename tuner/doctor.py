@@ -15,6 +15,7 @@ from tuner.db.location import locate
 from tuner.db.store import Store
 from tuner.devices.nvml import driver_version
 from tuner.kernels.target import Target
+from tuner.runtime import state
 from tuner.runtime.gpu import present_target
 from tuner.runtime.versions import staleness, triton_version
 
@@ -42,7 +43,7 @@ def examine(db: str | None) -> list[Finding]:
         findings.append(Finding("torch", str(error), "error", "Reinstall torch."))
     findings += _triton(needed=target is not None)
     findings += _store(db, target)
-    if os.environ.get("TUNER_DISABLE", "0") not in ("", "0"):
+    if state.current.disabled:
         advice = "Everything goes to torch until you unset it."
         findings.append(Finding("TUNER_DISABLE", "set", "warning", advice))
     return findings

@@ -16,9 +16,6 @@ def doctor(db: options.Db = None, as_json: options.Json = False) -> None:
     from tuner.reports.findings import findings_table
 
     findings = examine(db)
-    if as_json:
-        output.show_json(findings)
-    else:
-        output.show(findings_table(findings))
+    output.answer(findings, [findings_table(findings)], as_json)
     if any(finding.status == "error" for finding in findings):
         raise typer.Exit(Status.CHECK_FAILED)

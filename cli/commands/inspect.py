@@ -29,9 +29,5 @@ def inspect(
     kernel = inspection.inspect(parsed, config, gpu)
     if kernel.shared_bytes > gpu.shared_bytes:
         output.warn(f"it can't run: {gpu} has {gpu.shared_bytes:,} bytes of shared memory a block.")
-    if as_json:
-        output.show_json({key: x for key, x in vars(kernel).items() if sass or key != "sass"})
-        return
-    output.show(*kernel_tables(kernel))
-    if sass:
-        print(f"\n{kernel.sass}", flush=True)
+    fields = {key: x for key, x in vars(kernel).items() if sass or key != "sass"}
+    output.answer(fields, kernel_tables(kernel, sass=sass), as_json)

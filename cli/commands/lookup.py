@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from tuner.cli import inputs, options, output
+from tuner.reports.results import result_tables
 
 
 def register(app: typer.Typer) -> None:
@@ -31,4 +32,4 @@ def lookup(
     results = lookup_all(inputs.workload(problems, suites, tokens, dtype).problems, gpu, db, graphs)
     if target is None and present_target() is None:
         output.note_estimates(gpu.name)
-    output.show_results(results, as_json, reasons=True)
+    output.answer(results, result_tables(results, reasons=True), as_json)

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tuner.cli import inputs, options, output
-from tuner.db.errors import StoreMissing
 from tuner.kernels import notation
 from tuner.kernels.errors import BadInput, Unavailable
 from tuner.kernels.problems import OPERATIONS
 from tuner.reports.evidence import Evidence
 from tuner.reports.export import to_csv
+from tuner.reports.results import result_tables
 from tuner.reports.why import why_tables
 from tuner.runtime.gpu import find_target
 
@@ -47,14 +47,9 @@ def report(
 ) -> None:
     """List the stored winners. Name a problem to see why its winner won."""
     from tuner.db.location import locate
-    from tuner.db.store import Store
     from tuner.reports.stored import Holdings
 
-    location = locate(db)
-    try:
-        held = Holdings(Store(db, read_only=True))
-    except StoreMissing:
-        held = Holdings(None)
+    location, held = locate(db), Holdings(inputs.existing_store(db))
     for file in filter(None, (html, csv)):
         if isinstance(location, Path) and file.resolve() == location.resolve():
             raise BadInput(f"{file} is the store. Write the report to another file.")
@@ -71,11 +66,10 @@ def report(
         _write(csv, to_csv(results))
     if not results:
         output.note(f"{location} holds no such winner. To tune, run: tuner sweep PROBLEM")
-    if as_json or not 0 < len(named) <= MOST_EXPLAINED:
-        output.show_results(results, as_json)
+    if 0 < len(named) <= MOST_EXPLAINED:
+        output.answer(results, why_tables(map(held.evidence, results)), as_json)
     else:
-        for result in results:
-            output.show(*why_tables(held.evidence(result)), "")
+        output.answer(results, result_tables(results), as_json)
 
 
 def _named(

@@ -52,9 +52,6 @@ def selftest(
         for case in failed:
             output.note(case.command, "red")
         raise
-    if as_json:
-        output.show_json(outcome)
-    else:
-        output.show(*selftest_tables(outcome))
+    output.answer(outcome, selftest_tables(outcome), as_json)
     if outcome.failed:
         raise typer.Exit(Status.CHECK_FAILED)

@@ -7,6 +7,7 @@ import typer
 from tuner.cli import inputs, options, output
 from tuner.cli.output import Status
 from tuner.kernels.errors import TunerError
+from tuner.reports.results import result_tables
 
 
 def register(app: typer.Typer) -> None:
@@ -65,7 +66,7 @@ def sweep(
         tell(f"skipped {skipped.problem}: {skipped.reason}")
     if not summary.results:
         raise typer.Exit(Status.BAD_INPUT)
-    output.show_results(summary.results, as_json)
+    output.answer(summary.results, result_tables(summary.results), as_json)
     output.console(stderr=as_json).print("", *summary_lines(summary, device.basis), sep="\n")
     if summary.store_error:
         raise TunerError(f"some of this work is not stored: {summary.store_error}")

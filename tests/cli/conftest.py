@@ -33,7 +33,7 @@ def db(tmp_path, monkeypatch):
 
 @pytest.fixture
 def tuner(db, capsys, monkeypatch):
-    """Runs the command line in this process, as into a pipe of 80 columns on a machine with no GPU."""
+    """Runs the command line in this process, as into a pipe of 80 columns with no GPU."""
     monkeypatch.setenv("COLUMNS", "80")
     monkeypatch.delenv("FORCE_COLOR", raising=False)
     monkeypatch.setattr("torch.cuda.is_available", lambda: False)

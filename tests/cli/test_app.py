@@ -45,7 +45,9 @@ def test_help_lists_the_commands_and_imports_no_heavy_library():
         ("report --op fft", "fft"),
         ("report 16x", "16x"),
         ("report --csv no/such/folder.csv", "no/such/folder.csv"),
-        ("inspect", "PROBLEM"),
+        ("bench 16x64x64", "needs a GPU"),
+        ("compare old.json new.json", "old.json"),
+        ("inspect", "Missing argument"),
         ("inspect 16x64x64 --config torch", "torch"),
         ("inspect 16x64x64 --config portable:warps=3", "warps"),
         ("selftest 16x64x64 --config nope", "nope"),
@@ -56,7 +58,7 @@ def test_bad_input_gets_one_line_that_names_it_and_makes_no_store(tuner, db, wor
     assert not db.exists()
 
 
-@pytest.mark.parametrize("command", ["sweep 16x64x64", "lookup 16x64x64", "report"])
+@pytest.mark.parametrize("command", ["sweep 16x64x64", "lookup 16x64x64", "report", "bench 1x1x1"])
 def test_a_file_that_is_no_store_is_refused_untouched(tuner, db, command):
     db.write_text("my notes\n" * 100)
     assert str(db) in tuner(*command.split()).refusal

@@ -80,8 +80,8 @@ def test_ctrl_c_shows_what_was_finished(tuner, script, limit):
     device = script(time_us)
     ran = tuner("sweep", "64x512x512", "16x512x512", *QUICK, *limit, "--json")
     assert ran.status == 130
-    assert ran.json[0]["problem"].startswith("matmul:m=64,")
-    assert ran.json[0]["time_us"] > 0
+    [finished] = [x for x in ran.json if x["problem"].startswith("matmul:m=64,")]
+    assert finished["time_us"] > 0
     assert "resumes" in ran.err
 
 

@@ -1,0 +1,63 @@
+"""`tuner bench`: dispatch beside torch, now."""
+
+import contextlib
+import sys
+from typing import Annotated
+
+import typer
+
+from tuner.cli import inputs, options, output
+from tuner.cli.output import Status
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(bench)
+
+
+def bench(
+    problems: options.Problems = None,
+    suites: options.Suites = None,
+    tokens: options.Tokens = None,
+    dtype: options.DType = None,
+    peers: Annotated[
+        bool, typer.Option("--peers", help="Add torch.compile, triton.autotune and Helion.")
+    ] = False,
+    eager: Annotated[
+        bool, typer.Option("--eager", help="Time calls from Python, not CUDA graphs.")
+    ] = False,
+    target: options.TargetName = None,
+    db: options.Db = None,
+    as_json: options.Json = False,
+) -> None:
+    """Time what dispatch runs beside torch, on the GPU. The JSON is what compare reads."""
+    workload = inputs.workload(problems, suites, tokens, dtype)
+    inputs.existing_store(db)  # From a broken one, dispatch would run torch against itself.
+
+    from tuner.bench import run
+    from tuner.bench.records import BenchResult, SkippedProblem
+    from tuner.cli.progress import Meter
+    from tuner.reports.bench import bench_tables, timings_table, verdict
+
+    gpu = run.open_gpu(target)
+    meter, finished = Meter(len(workload.counts), "problems"), []
+
+    def on_result(result: BenchResult | SkippedProblem) -> None:
+        meter.advance()
+        if isinstance(result, BenchResult):
+            finished.append(result)
+            meter.status(result.problem, verdict(result.speedup).plain)
+            meter.log(f"{result.problem}: {verdict(result.speedup)}")
+        else:
+            output.warn(f"skipped {result.problem}: {result.reason}")
+
+    try:
+        with meter, contextlib.redirect_stdout(sys.stderr):  # Peers print as they tune.
+            outcome = run.bench(workload, gpu, db=db, eager=eager, peers=peers, on_result=on_result)
+    except KeyboardInterrupt:
+        output.answer({"results": finished}, [timings_table("Interrupted", finished)], as_json)
+        raise
+    output.answer(outcome, bench_tables(outcome), as_json)
+    for warning in outcome.environment.warnings:
+        output.warn(warning)
+    if not outcome.results:
+        raise typer.Exit(Status.BAD_INPUT)
