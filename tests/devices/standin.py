@@ -9,6 +9,7 @@ import torch
 
 from tuner.devices import trials
 from tuner.devices.exact import exact_pieces
+from tuner.devices.nvml import Reading
 
 TORCH_US = 50.0
 
@@ -16,7 +17,7 @@ TORCH_US = 50.0
 class ScriptedGpu:
     """Work adds its time to the clock. To be quick, a launch computes only into poison."""
 
-    device = torch.device("cpu")
+    device, model = torch.device("cpu"), "Scripted GPU"
 
     def __init__(self, index, target, noise=0.002):
         self.target, self.noise, self.random = target, noise, random.Random(0)
@@ -52,14 +53,16 @@ class ScriptedGpu:
         work()
         return self.now_us - start
 
+    def reading(self):
+        return Reading(1980, 2619, 700.0, (), 1)
+
     def seconds(self):
         return self.now_us / 1e6
 
     def synchronize(self):
         pass
 
-    def release_memory(self):
-        pass
+    drop_graphs = release_memory = synchronize
 
 
 def open_scripted_gpu(index, target):

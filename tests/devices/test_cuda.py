@@ -65,6 +65,7 @@ def test_a_finalist_that_goes_wrong_only_under_a_graph_is_rejected(device):
     assert [x.config for x in finals.finalists] == ["scripted:us=40", "torch"]
 
 
+@pytest.mark.integration
 def test_a_finalist_that_crashes_in_the_race_is_singled_out(device):
     flaky = Scripted(10, "illegal", after=1000)
     finals = device.finals(PROBLEM, [flaky, Scripted(40)])
@@ -72,6 +73,7 @@ def test_a_finalist_that_crashes_in_the_race_is_singled_out(device):
     assert [x.config for x in finals.finalists] == ["scripted:us=40", "torch"]
 
 
+@pytest.mark.integration
 def test_finals_go_on_without_torch_where_it_cannot_run(device):
     finals = device.finals(Matmul(16, 16, 64, dtype="fp16"), [Scripted(40)])
     assert [x.config for x in finals.finalists] == ["scripted:us=40"]

@@ -7,7 +7,7 @@ import torch
 
 from tuner.bench.records import Ceilings
 from tuner.devices.buffers import random_buffers
-from tuner.devices.gpu import Gpu
+from tuner.devices.gpu import Gpu, enough_memory
 from tuner.kernels.dtypes import FP8
 from tuner.kernels.matmul import Matmul
 from tuner.kernels.problem import TensorProblem
@@ -23,7 +23,8 @@ def measure_ceilings(gpu: Gpu, problems: Iterable[TensorProblem]) -> Ceilings:
     for dtype in dict.fromkeys(map(_arithmetic, problems)):
         with contextlib.suppress(RuntimeError):  # Torch has no fp8 on older GPUs.
             tflops[dtype] = _tflops(gpu, dtype)
-    return Ceilings(_gbps(gpu), tflops)
+    with enough_memory("measuring its bandwidth"):
+        return Ceilings(_gbps(gpu), tflops)
 
 
 def roofline_share(problem: TensorProblem, time_us: float, ceilings: Ceilings) -> float | None:

@@ -1,7 +1,8 @@
 """Times what dispatch runs now beside torch and its peers, interleaved, in this process."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 
 import torch
@@ -9,14 +10,13 @@ import torch
 import tuner
 from tuner.bench import environment
 from tuner.bench.ceilings import measure_ceilings, roofline_share
-from tuner.bench.peers import Bind, Peer, installed_peers
+from tuner.bench.peers import Peer, installed_peers
 from tuner.bench.records import Bench, BenchResult, PeerResult, SkippedProblem
 from tuner.bench.statistics import BENCH, speedup, summarize
 from tuner.db.location import Where
 from tuner.devices import timing
 from tuner.devices.buffers import random_buffers
 from tuner.devices.calls import user_call
-from tuner.devices.exact import Tensors
 from tuner.devices.gpu import Gpu
 from tuner.devices.rejection import summary
 from tuner.devices.statistics import Sampler, interleave, median_interval
@@ -35,7 +35,10 @@ def open_gpu(target_name: str | None = None) -> Gpu:
         raise Unavailable("bench needs a GPU, and torch finds none. `tuner sweep` can estimate.")
     if find_target(target_name) != present:
         raise Unavailable(f"bench times the GPU that is present, which is {present}.")
-    return Gpu(torch.cuda.current_device(), present)
+    try:
+        return Gpu(torch.cuda.current_device(), present)
+    except (RuntimeError, ImportError) as error:
+        raise Unavailable(f"the GPU can't be used: {summary(error)}") from None
 
 
 def bench(
@@ -66,12 +69,6 @@ def bench(
     return Bench(where, results, summarize(results), skipped)
 
 
-@dataclass(frozen=True)
-class _Rival:
-    record: PeerResult
-    sampler: Sampler | None = None
-
-
 class _Run:
     def __init__(
         self, gpu: Gpu, workload: Workload, eager: bool, peers: Mapping[str, Peer]
@@ -82,28 +79,13 @@ class _Run:
         self.readings = [gpu.reading()]
 
     def measure(self, problem: TensorProblem) -> BenchResult:
-        gpu = self._gpu
-        copies = timing.rotation(random_buffers(problem, gpu.device), gpu.target)
         earlier = tuner.choices()
-        ours = self._sampler(partial(user_call, problem), copies)
-        choice = _choice(problem, gpu.target.name, earlier)
-        rivals = [self._rival(name, problem, copies) for name in self._rivals]
-        samplers = [ours, *(rival.sampler for rival in rivals if rival.sampler)]
-        mine, *others = interleave(samplers, BENCH, gpu.seconds)
-        self.readings.append(gpu.reading())
-
-        def timed(rival: _Rival) -> PeerResult:
-            if rival.sampler is None:
-                return rival.record
-            theirs = others[samplers.index(rival.sampler) - 1]
-            time_us = median_interval(theirs).median
-            return replace(rival.record, time_us=time_us, speedup=speedup(mine, theirs))
-
-        torch_result, *peers = map(timed, rivals)
+        mine, (torch_result, *peers) = self._race(problem)
+        self.readings.append(self._gpu.reading())
         time = median_interval(mine)
         measured = {"basis": "measured", "time_us": time.median, "torch_us": torch_result.time_us}
         return BenchResult(
-            **vars(choice) | measured,
+            **vars(_choice(problem, self._gpu.target.name, earlier)) | measured,
             group="fused" if problem.bias or problem.act else self._groups.get(problem, problem.op),
             noise_us=time.noise,
             speedup=torch_result.speedup,
@@ -114,21 +96,41 @@ class _Run:
             peers=peers,
         )
 
-    def _rival(self, name: str, problem: TensorProblem, copies: list[Tensors]) -> _Rival:
-        try:
-            start = self._gpu.seconds()
-            bind = self._rivals[name](problem)
-            bind(copies[0])()
-            self._gpu.synchronize()
-            tuning_s = self._gpu.seconds() - start
-            return _Rival(PeerResult(name, tuning_s=tuning_s), self._sampler(bind, copies))
-        except Unavailable as reason:
-            return _Rival(PeerResult(name, detail=str(reason)))
-        except Exception as error:  # Someone else's compiler, with exceptions of its own.
-            return _Rival(PeerResult(name, detail=summary(error)))
+    def _race(self, problem: TensorProblem) -> tuple[Sequence[float], list[PeerResult]]:
+        """Our timings, and how each rival did beside them."""
+        gpu = self._gpu
+        copies = timing.rotation(random_buffers(problem, gpu.device), gpu.target)
+        records: dict[str, PeerResult] = {}
+        calls: dict[str, timing.Calls] = {}
+        # All tuning comes before any capture: a tuner may free memory that a graph relies on.
+        for name, rival in self._rivals.items():
+            with _excusing(name, records):
+                start = gpu.seconds()
+                bound = list(map(rival(problem), copies))
+                bound[0]()
+                gpu.synchronize()
+                records[name], calls[name] = PeerResult(name, tuning_s=gpu.seconds() - start), bound
+        calibrated = partial(timing.calibrated_sampler, gpu, eager=self._eager)
+        ours = calibrated([user_call(problem, tensors) for tensors in copies])
+        samplers: dict[str, Sampler] = {}
+        for name in calls:
+            with _excusing(name, records):
+                samplers[name] = calibrated(calls[name])
+        mine, *others = interleave([ours, *samplers.values()], BENCH, gpu.seconds)
+        for name, theirs in zip(samplers, others, strict=True):
+            time_us = median_interval(theirs).median
+            records[name] = replace(records[name], time_us=time_us, speedup=speedup(mine, theirs))
+        return mine, list(records.values())
 
-    def _sampler(self, bind: Bind, copies: list[Tensors]) -> Sampler:
-        return timing.calibrated_sampler(self._gpu, list(map(bind, copies)), eager=self._eager)
+
+@contextmanager
+def _excusing(name: str, records: dict[str, PeerResult]) -> Iterator[None]:
+    try:
+        yield
+    except Unavailable as reason:
+        records[name] = PeerResult(name, detail=str(reason))
+    except Exception as error:  # Someone else's compiler, with exceptions of its own.
+        records[name] = PeerResult(name, detail=summary(error))
 
 
 def _choice(problem: TensorProblem, target: str, earlier: list[Result]) -> Result:

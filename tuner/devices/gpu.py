@@ -1,12 +1,14 @@
 """All that measuring asks of CUDA. It is thin, so that the rest can be tested with a stand-in."""
 
+import contextlib
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import torch
 
 from tuner.devices.exact import Tensors
 from tuner.devices.nvml import Reading, read_gpu
+from tuner.devices.rejection import OutOfMemory
 from tuner.kernels.plan import Plan
 from tuner.kernels.target import Target
 
@@ -23,7 +25,8 @@ class Gpu:
         torch.cuda.set_stream(torch.cuda.Stream())
         driver.active.get_current_target()  # A missing C compiler is no fault of the first config.
         self._start, self._end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-        self._first_graph: torch.cuda.CUDAGraph | None = None
+        # Destroying one graph can free the cuBLAS workspace of the others, so they end together.
+        self._graphs: list[torch.cuda.CUDAGraph] = []
 
     def load(self, plan: Plan) -> Callable[[Tensors], object]:
         from tuner.runtime.launcher import launcher
@@ -34,13 +37,13 @@ class Gpu:
         """Returns the replay. `torch.cuda.graph` would also empty the caches, which is slow."""
         graph = torch.cuda.CUDAGraph()
         # Graphs share one pool of memory, or each would strand its own. The first keeps it alive.
-        pool = self._first_graph.pool() if self._first_graph else None
+        pool = self._graphs[0].pool() if self._graphs else None
         graph.capture_begin(pool=pool, capture_error_mode="relaxed")
         try:
             work()
         finally:
             graph.capture_end()
-        self._first_graph = self._first_graph or graph
+        self._graphs.append(graph)
         return graph.replay
 
     def elapsed_us(self, work: Callable[[], object]) -> float:
@@ -61,6 +64,18 @@ class Gpu:
     def synchronize(self) -> None:
         torch.cuda.synchronize()
 
+    def drop_graphs(self) -> None:
+        """None of those captured so far will be replayed again."""
+        del self._graphs[1:]
+
     def release_memory(self) -> None:
-        self._first_graph = None
+        self._graphs.clear()
         torch.cuda.empty_cache()
+
+
+@contextlib.contextmanager
+def enough_memory(purpose: object) -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError:
+        raise OutOfMemory(f"the GPU has too little free memory for {purpose}.") from None

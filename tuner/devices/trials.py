@@ -4,15 +4,13 @@ import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
-import torch
-
 from tuner.db.records import Finalist
 from tuner.devices import timing
 from tuner.devices.calls import user_call
 from tuner.devices.exact import Tensors
-from tuner.devices.gpu import Gpu
+from tuner.devices.gpu import Gpu, enough_memory
 from tuner.devices.reference import Reference
-from tuner.devices.rejection import DoesNotFit, OutOfMemory, WrongResult
+from tuner.devices.rejection import DoesNotFit, WrongResult
 from tuner.devices.statistics import StoppingRule, interleave, median_interval, without_drift
 from tuner.kernels.config import Config, KernelConfig
 from tuner.kernels.errors import TunerError, Unavailable
@@ -38,13 +36,14 @@ class Trials:
         if self._loaded and self._loaded.problem == problem:
             return
         self._unload()
-        with _enough_memory(problem):
+        with enough_memory(problem):
             reference = Reference(problem, self._gpu.device)
             self._copies = timing.rotation(reference.buffers, self._gpu.target)
             self._gpu.synchronize()
         self._loaded = reference
 
     def time(self, config: AnyKernelConfig, best_us: float | None) -> float:
+        self._gpu.drop_graphs()
         launch = self._launcher(self._reference.problem, config)
         with self._distrust():
             self._reference.verify(launch)
@@ -54,7 +53,7 @@ class Trials:
         """Verify a finalist, also as the race will run it. Returns its host time."""
         reference = self._reference
         problem, tensors = reference.problem, reference.tensors
-        with torch_settings(problem), self._distrust(), _enough_memory(problem):
+        with torch_settings(problem), self._distrust(), enough_memory(problem):
             calls = self._calls(config)
             sample = timing.sampler(self._gpu, calls, timing.rough_us(self._gpu, calls))
             if not isinstance(config, KernelConfig):
@@ -63,7 +62,10 @@ class Trials:
             reference.verify(lambda _: sample())
             try:
                 return timing.host_us(self._gpu, user_call(problem, tensors, str(config)), sample())
-            except TunerError:  # A real call would pose these operands as another problem.
+            except (
+                TunerError,
+                ImportError,
+            ):  # A real call would pose these operands as another problem.
                 return None
 
     def race(self, configs: Sequence[Config]) -> list[Finalist]:
@@ -78,7 +80,7 @@ class Trials:
     def check(self, problem: TensorProblem, config: AnyKernelConfig) -> None:
         """On operands of its own, with no timing."""
         try:
-            with _enough_memory(problem):
+            with enough_memory(problem):
                 launch = self._launcher(problem, config)
                 Reference(problem, self._gpu.device).verify_twice(launch)
         finally:
@@ -116,11 +118,3 @@ class Trials:
     def _unload(self) -> None:
         self._loaded, self._copies = None, []
         self._gpu.release_memory()
-
-
-@contextlib.contextmanager
-def _enough_memory(problem: TensorProblem) -> Iterator[None]:
-    try:
-        yield
-    except torch.OutOfMemoryError:
-        raise OutOfMemory(f"the GPU has too little free memory for {problem}.") from None

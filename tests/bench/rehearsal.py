@@ -1,0 +1,58 @@
+"""Runs the real benchmark on a scripted GPU, for tests of it and of whatever shows its results."""
+
+from dataclasses import replace
+from functools import partial
+from unittest import mock
+
+import torch
+
+import tuner
+from tests.devices.standin import ScriptedGpu
+from tuner.bench import ceilings, run
+from tuner.devices.buffers import Buffer
+from tuner.kernels.target import DEFAULT_TARGET
+from tuner.runtime import state
+from tuner.runtime.result import Result
+
+TFLOPS, GBPS = 700.0, 3000.0
+
+
+def torch_us(problem):
+    return 2 + max(problem.flops / TFLOPS / 1e6, problem.nbytes / GBPS / 1e3)
+
+
+def rehearse(workload, gains, **options):
+    """`gains` has our speed-up for each problem that has a winner. Operands take no memory."""
+    gpu, chosen = ScriptedGpu(0, DEFAULT_TARGET), []
+
+    def user_call(problem, tensors):
+        gain = gains.get(problem, 1)
+        if isinstance(gain, Exception):
+            raise gain
+        fallback = Result(str(problem), "h100", "torch", None, "fallback", "", None, None, 0)
+        winner = replace(fallback, config="gemv", basis="measured", source="exact", time_us=1e9)
+        chosen.append(winner if problem in gains else fallback)
+        return partial(gpu.spend, torch_us(problem) / gain)
+
+    def twin(problem, tensors):
+        return partial(gpu.spend, torch_us(problem))
+
+    def buffers(problem, device):
+        return {name: Buffer.poisoned(view, "meta") for name, view in problem.operands().items()}
+
+    def elapsed_us(work):
+        """The work of the bandwidth test is real, and returns the tensor that it made."""
+        start, made = gpu.now_us, work()
+        if isinstance(made, torch.Tensor):
+            passes = 2 if made.dim() else 1
+            gpu.spend(passes * ceilings.L2_TIMES * gpu.target.l2_bytes / GBPS / 1e3)
+        return gpu.now_us - start
+
+    gpu.device, gpu.elapsed_us = torch.device("meta"), elapsed_us
+    with (
+        mock.patch.multiple(run, user_call=user_call, twin=twin, random_buffers=buffers),
+        mock.patch.multiple(ceilings, twin=twin, random_buffers=buffers),
+        mock.patch.object(tuner, "choices", chosen.copy),
+        mock.patch.object(state, "current", state.current),
+    ):
+        return run.bench(workload, gpu, **options)

@@ -1,0 +1,26 @@
+import pytest
+from triton.backends.nvidia import driver
+
+from tests.runtime.recording_driver import recording_driver
+from tuner.devices.stubs import build_stubs
+from tuner.kernels.families import resolve
+from tuner.kernels.matmul import Matmul
+from tuner.kernels.target import DEFAULT_TARGET
+from tuner.runtime.launcher import launcher
+
+
+@pytest.mark.skipif(not hasattr(driver, "make_launcher"), reason="this Triton builds no stubs")
+@pytest.mark.parametrize("partial", ["portable"])
+def test_the_stub_built_ahead_is_the_one_that_the_launcher_asks_for(partial, monkeypatch):
+    problem, sources = Matmul(64, 64, 64, bias=1), []
+    config = resolve(partial, problem, DEFAULT_TARGET)
+    plan = config.plan(problem, DEFAULT_TARGET, problem.operands())
+    build = driver.compile_module_from_src
+    with recording_driver():
+        monkeypatch.setattr(
+            driver, "compile_module_from_src", lambda **x: sources.append(x["src"]) or build(**x)
+        )
+        build_stubs(plan, DEFAULT_TARGET)
+        launcher(plan, DEFAULT_TARGET)
+    ahead, wanted = sources
+    assert ahead == wanted

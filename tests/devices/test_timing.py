@@ -1,0 +1,67 @@
+import weakref
+from dataclasses import replace
+from functools import partial
+
+import pytest
+import torch
+
+from tests.devices.standin import ScriptedGpu
+from tuner.devices import timing
+from tuner.devices.buffers import random_buffers
+from tuner.kernels.matmul import Matmul
+from tuner.kernels.target import DEFAULT_TARGET
+
+PROBLEM = Matmul(32, 32, 32, align=4)
+
+
+@pytest.fixture
+def gpu():
+    return ScriptedGpu(0, DEFAULT_TARGET)
+
+
+@pytest.mark.parametrize(
+    ("l2_bytes", "copies"), [(1024, 1), (PROBLEM.nbytes, 3), (2**30, timing.MAX_COPIES)]
+)
+def test_operands_are_copied_until_they_overflow_l2(l2_bytes, copies):
+    buffers = random_buffers(PROBLEM, "cpu")
+    rotation = timing.rotation(buffers, replace(DEFAULT_TARGET, l2_bytes=l2_bytes))
+    assert len({x["b"].data_ptr() for x in rotation}) == copies
+    assert rotation[0]["out"].data_ptr() == buffers["out"].tensor.data_ptr()
+    assert all(torch.equal(x["b"], rotation[0]["b"]) for x in rotation)
+    assert {x["b"].data_ptr() % 16 for x in rotation} == {4}
+
+
+@pytest.mark.parametrize(("us", "launches"), [(2, 259), (100, 14), (5000, 7)])
+def test_a_sample_is_whole_laps_of_the_rotation_scaled_to_the_kernel(gpu, us, launches):
+    order = []
+    calls = [lambda i=i: (order.append(i), gpu.spend(us)) for i in range(7)]
+    assert timing.sampler(gpu, calls, us)() == pytest.approx(us, rel=0.01)
+    assert order == list(range(7)) * (launches // 7)
+
+
+def test_outputs_that_a_call_allocates_rotate_too(gpu):
+    living, counts = weakref.WeakSet(), []
+
+    def call():
+        living.add(out := torch.empty(1))
+        counts.append(len(living))
+        return out
+
+    timing.sampler(gpu, [call] * 5, 50)()
+    assert max(counts) == 5
+
+
+def test_the_slower_a_loser_the_fewer_launches_it_gets(gpu):
+    def spent_us(us):
+        start = gpu.now_us
+        assert timing.trial_us(gpu, [partial(gpu.spend, us)], 100) == pytest.approx(us, rel=0.01)
+        return gpu.now_us - start
+
+    contender, behind, fifteen_times_slower = map(spent_us, (101, 150, 1500))
+    assert max(behind, fifteen_times_slower) < contender / 2
+
+
+def test_one_stalled_launch_does_not_make_a_loser(gpu):
+    stalls = iter([5000])
+    calls = [lambda: gpu.spend(next(stalls, 10))]
+    assert timing.trial_us(gpu, calls, 12) == pytest.approx(10, rel=0.01)
