@@ -9,7 +9,7 @@ from tuner.db.errors import StoreError
 from tuner.devices.device import Outcome
 from tuner.kernels import families
 from tuner.kernels.config import Partial
-from tuner.kernels.errors import InvalidConfig
+from tuner.kernels.errors import InvalidConfig, Unavailable
 from tuner.kernels.problems import parse_problem
 from tuner.sweep import STRATEGIES, Decided, Options, Skipped, StoreFailed, Tried, sweep
 
@@ -182,6 +182,19 @@ def test_a_problem_too_large_for_the_gpu_is_skipped():
     summary = sweep(problems, ScriptedDevice(), None, Options(trials=1))
     assert [result.problem for result in summary.results] == [str(problems[1])]
     assert "298 GiB, and h100 has 80 GiB" in summary.skipped[0].reason
+
+
+@pytest.mark.parametrize("step", ["time_us", "rejects"])
+@pytest.mark.parametrize("budget_s", [None, 60])
+def test_a_problem_that_runs_out_of_memory_on_the_device_is_skipped(step, budget_s):
+    def script(problem, config):
+        if problem == Job(2):
+            raise Unavailable("too little free memory.")
+        return bowl_us(problem, config) if step == "time_us" else False
+
+    summary = run(device(**{step: script}), None, map(Job, (1, 2, 3)), trials=5, budget_s=budget_s)
+    assert summary.skipped == [Skipped("job:size=2", "too little free memory.")]
+    assert [(result.source, result.trials) for result in summary.results] == [("exact", 5)] * 2
 
 
 def test_the_search_stops_at_the_roofline():

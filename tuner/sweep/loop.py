@@ -1,9 +1,10 @@
 """The one sweep loop: propose, prepare, run, store, and hold finals."""
 
+import contextlib
 import math
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TypeVar
 
 from tuner.db.store import Store
@@ -108,25 +109,33 @@ class Sweep:
             self._open(self._waiting.popleft())
 
     def _open(self, tuning: Tuning) -> None:
-        try:
+        self._active.append(tuning)
+        with self._skipping(tuning):
             tuning.open()
-        except TunerError as error:
-            self._skipped[tuning] = error
-            self._context.listener(Skipped(tuning.key.problem, str(error)))
-        else:
-            self._active.append(tuning)
             self._settle(tuning)
 
     def _run_batch(self, tuning: Tuning, batch: list[Config]) -> bool:
         """False when time is up."""
-        for outcome in self._context.device.run(tuning.problem, batch, tuning.best_us):
-            tuning.record(outcome)
-            if self._budgeted:
+        with self._skipping(tuning):
+            for outcome in self._context.device.run(tuning.problem, batch, tuning.best_us):
+                tuning.record(outcome)
                 self._reserve(tuning)
                 if self._out_of_time():
                     return False
-        self._settle(tuning)
+            self._settle(tuning)
         return not self._out_of_time()
+
+    @contextlib.contextmanager
+    def _skipping(self, tuning: Tuning) -> Iterator[None]:
+        """What stops one problem, such as too little memory, doesn't stop the others."""
+        try:
+            yield
+        except TunerError as error:
+            self._skipped[tuning] = error
+            self._active.remove(tuning)
+            self._reserve_s.pop(tuning, None)
+            self._batches = deque(x for x in self._batches if x[0] is not tuning)
+            self._context.listener(Skipped(tuning.key.problem, str(error)))
 
     def _settle(self, tuning: Tuning) -> None:
         """Hold finals if the search has ended, or if it owes a first answer."""
@@ -148,7 +157,7 @@ class Sweep:
         self._reserve_s.pop(tuning, None)
 
     def _reserve(self, tuning: Tuning) -> None:
-        entrants = len(tuning.entrants())
+        entrants = len(tuning.entrants()) if self._budgeted else 0
         entrant_s = self._entrant_s.get(tuning, max(self._entrant_s.values(), default=0.0))
         self._reserve_s[tuning] = RESERVE_MARGIN * entrant_s * (entrants + 1) if entrants else 0.0
 
@@ -161,6 +170,7 @@ class Sweep:
         due.sort(key=lambda x: (x.winner is not None, -schedule.at_stake_us(x)))
         for i, tuning in enumerate(due):
             if i == 0 or self._clock() < self._deadline:
-                self._finals(tuning)
+                with self._skipping(tuning):
+                    self._finals(tuning)
         for tuning in (*self._active, *self._waiting):
             self._context.listener(Decided(result(tuning)))
