@@ -69,17 +69,36 @@ def launcher(plan: Plan, target: Target, device: torch.device | None = None) -> 
     return launch
 
 
-def _bind(launch: Launch, target: Target, index: int) -> Callable[[Tensors, int], None]:
+def precompile(plan: Plan, target: Target) -> None:
+    """The slow part of `launcher`. It makes no CUDA call, so it can't disturb a graph's capture."""
+    for launch in plan.launches:
+        _compile(launch, target)
+
+
+def _compile(launch: Launch, target: Target) -> tuple[Any, Callable[..., None]]:
     compiled = compile_launch(launch, target)
     if compiled.metadata.shared > target.shared_bytes:
         raise Unavailable(
             f"this config needs {compiled.metadata.shared} bytes of shared memory, and {target} "
             f"has {target.shared_bytes}. Try fewer stages or a smaller block."
         )
+    types: list[str] = []
+    for arg in _leaves(launch.args):
+        match arg:
+            case Pointer():
+                types.append("*i8")
+            case Descriptor(view):
+                types += ["nvTmaDesc", *["i32"] * len(view.shape), *["i64"] * len(view.shape)]
+            case Size(wide=wide):
+                types.append("i64" if wide else "i32")
+    return compiled, _flat_launcher(compiled, tuple(types))
+
+
+def _bind(launch: Launch, target: Target, index: int) -> Callable[[Tensors, int], None]:
+    compiled, run = _compile(launch, target)
     function = _load(compiled, index)
     # Grid, stream, function, launch geometry, and no profiler hooks.
     template = [launch.programs, 1, 1, None, function, compiled.packed_metadata, None, None, None]
-    types: list[str] = []
     pointers: list[tuple[int, str]] = []
     descriptors: list[tuple[int, str, _Tiling]] = []
     boxes = iter(getattr(compiled.metadata, "tensordesc_meta", None) or ())
@@ -88,15 +107,11 @@ def _bind(launch: Launch, target: Target, index: int) -> Callable[[Tensors, int]
             case Pointer(view):
                 pointers.append((len(template), view.buffer))
                 template.append(None)
-                types.append("*i8")
             case Descriptor(view):
                 descriptors.append((len(template), view.buffer, _Tiling(view, next(boxes), index)))
                 template += [None, *view.shape, *view.strides]
-                types += ["nvTmaDesc", *["i32"] * len(view.shape), *["i64"] * len(view.shape)]
-            case Size(value, _, wide):
+            case Size(value):
                 template.append(value)
-                types.append("i64" if wide else "i32")
-    run = _flat_launcher(compiled, tuple(types))
 
     def kernel(tensors: Tensors, stream: int) -> None:
         args = template.copy()

@@ -22,6 +22,7 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "gelu_tanh": functools.partial(F.gelu, approximate="tanh"),
     "silu": F.silu,
 }
+PLAIN_TYPES = frozenset({Tensor, torch.nn.Parameter})  # A subclass has its own idea of a matmul.
 
 
 def twin(problem: TensorProblem, tensors: Mapping[str, Tensor]) -> Callable[[], Tensor]:
@@ -70,19 +71,27 @@ def activate(y: Tensor, activation: str | None) -> Tensor:
     return ACTIVATIONS[activation](y)
 
 
-def matmul(
-    a: Tensor, b: Tensor, bias: Tensor | None, activation: str | None, out: Tensor | None = None
+def matmul(a: Tensor, b: Tensor, bias: Tensor | None, activation: str | None) -> Tensor:
+    if bias is None:
+        return activate(torch.matmul(a, b), activation)
+    if b.dim() == 2 and bias.shape == b.shape[1:]:
+        return linear(a, b.T, bias, activation)
+    return activate(torch.matmul(a, b).add_(bias), activation)  # The product sets shape and dtype.
+
+
+def matmul_out(
+    a: Tensor, b: Tensor, bias: Tensor | None, out: Tensor, activation: str | None
 ) -> Tensor:
     if bias is None and activation is None:
-        return torch.matmul(a, b) if out is None else torch.matmul(a, b, out=out)
-    if bias is None:
-        y = activate(torch.matmul(a, b), activation)
-    elif b.dim() == 2 and bias.shape == b.shape[1:] and bias.dtype == b.dtype:
-        y = linear(a, b.T, bias, activation)
-    else:
-        y = torch.matmul(a, b)
-        y = activate(y.add_(bias), activation)  # In place, so that the product sets the dtype.
-    return y if out is None else torch.mul(y, 1, out=out)  # With torch's rules for `out`.
+        return torch.matmul(a, b, out=out)
+    return deliver(matmul(a, b, bias, activation), out)
+
+
+def deliver(y: Tensor, out: Tensor) -> Tensor:
+    """Copy a result into `out` by torch's rules, which resize it and refuse gradients."""
+    if out.dtype != y.dtype:
+        raise RuntimeError(f"Expected out tensor to have dtype {y.dtype}, but got {out.dtype}")
+    return torch.mul(y, 1, out=out)
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None, activation: str | None) -> Tensor:
@@ -128,6 +137,3 @@ def _may_fuse(*tensors: Tensor) -> bool:
         return False
     learning = torch.is_grad_enabled() and any(x.requires_grad for x in tensors)
     return not learning and all(type(x) in PLAIN_TYPES and x.is_cuda for x in tensors)
-
-
-PLAIN_TYPES = Tensor, torch.nn.Parameter

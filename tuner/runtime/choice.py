@@ -1,0 +1,137 @@
+"""The order of resolution: pinned, exact, nearest, and else torch."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from tuner.db.errors import StoreError
+from tuner.db.records import Basis, Finalist, Winner
+from tuner.kernels.config import TORCH
+from tuner.kernels.errors import TunerError, Unavailable
+from tuner.kernels.problem import Problem, TensorProblem
+from tuner.runtime.result import Result, Source
+from tuner.runtime.table import Table
+from tuner.runtime.versions import staleness
+
+NEAREST_FACTOR = 2
+
+
+@dataclass(frozen=True)
+class Choice:
+    result: Result  # With no count of trials, which would take a query.
+    trouble: TunerError | None = None  # Why torch runs, if that is worth a warning.
+
+    @property
+    def is_torch(self) -> bool:
+        return self.result.config == TORCH.family
+
+    @property
+    def is_miss(self) -> bool:
+        return self.result.source in ("nearest", "fallback")
+
+
+@dataclass(frozen=True)
+class Chooser:
+    """Chooses for one problem. Any kind of kernel can, given its own `admit` and `stale`."""
+
+    problem: Problem
+    table: Table
+    graph: bool  # Go by device time alone, and not by the cost of launching too.
+    admit: Callable[[str], object]  # Raises a `TunerError` for a config that can't run here.
+    stale: Callable[[Winner], str | None] = staleness
+
+    def choose(self, estimates: bool) -> Choice:
+        """With `estimates`, an estimated winner counts where nothing measured has a say."""
+        if error := self.table.error:
+            return self._fallback(str(error), error)
+        try:
+            found = self._pinned() or self._tuned("measured")
+            return found or (self._tuned("estimated") if estimates else None) or self._untuned()
+        except StoreError as damaged:
+            return self._fallback(str(damaged), damaged)
+
+    def _pinned(self) -> Choice | None:
+        config = self.table.pins.get(self._text)
+        return None if config is None else self._admitted(config, "pinned", "pinned in the store")
+
+    def _tuned(self, basis: Basis) -> Choice | None:
+        winner = self.table.winner(self._text, basis)
+        why_stale = winner and self.stale(winner)
+        if winner and not why_stale:
+            return self._exact(winner)
+        borrowed = self._nearest(basis)
+        if why_stale and (borrowed is None or borrowed.is_torch):
+            return self._stale(why_stale)
+        return borrowed
+
+    def _exact(self, winner: Winner) -> Choice:
+        finalist = self._finalist(winner)
+        choice = self._admitted(finalist.config, "exact", _why(winner, finalist), winner.basis)
+        if choice.trouble:
+            return choice
+        torch_us = winner.torch.time_us if winner.torch else None
+        return Choice(replace(choice.result, time_us=finalist.time_us, torch_us=torch_us))
+
+    def _nearest(self, basis: Basis) -> Choice | None:
+        problem = self.problem
+        if not isinstance(problem, TensorProblem):
+            return None
+        tuned, winners = self.table.tuned_rows(problem, basis), self.table.winners[basis]
+        larger = [rows for rows in tuned if problem.rows < rows <= NEAREST_FACTOR * problem.rows]
+        if not larger:
+            return None
+        lender = winners[str(problem.with_rows(larger[0]))]
+        if why_stale := self.stale(lender):
+            return self._stale(why_stale)
+        for rows in larger[0], *[rows for rows in tuned if rows < problem.rows][-1:]:
+            if self._finalist(winners[str(problem.with_rows(rows))]).config == TORCH.family:
+                return self._fallback(f"never tuned, and torch won at the neighbouring size {rows}")
+        reason = f"never tuned; borrows the {basis} winner of the next larger size, {larger[0]}"
+        choice = self._admitted(self._finalist(lender).config, "nearest", reason, basis)
+        if isinstance(choice.trouble, Unavailable) or not choice.trouble:
+            return choice
+        return Choice(choice.result)  # It is no fault of a config not to fit a size it never met.
+
+    def _untuned(self) -> Choice:
+        if self._text in self.table.winners["estimated"]:
+            return self._fallback("never tuned on this GPU, which doesn't run estimated winners")
+        return self._fallback("never tuned")
+
+    def _admitted(
+        self, config: str, source: Source, reason: str, basis: Basis | None = None
+    ) -> Choice:
+        try:
+            self.admit(config)
+        except TunerError as error:
+            refusal = type(error)(f"the {source} config {config} can't run: {error}")
+            return self._fallback(str(refusal), refusal)
+        target = self.table.target
+        return Choice(Result(self._text, target, config, basis, source, reason, None, None, 0))
+
+    def _stale(self, why: str) -> Choice:
+        advice = f"a stored winner is stale: {why}. Run `tuner sweep` again to re-check it."
+        return self._fallback(f"the winner is stale: {why}", Unavailable(advice))
+
+    def _fallback(self, reason: str, trouble: TunerError | None = None) -> Choice:
+        key = self._text, self.table.target
+        return Choice(Result(*key, TORCH.family, None, "fallback", reason, None, None, 0), trouble)
+
+    def _finalist(self, winner: Winner) -> Finalist:
+        return winner.graph if self.graph else winner.eager
+
+    @functools.cached_property
+    def _text(self) -> str:
+        return str(self.problem)
+
+
+def _why(winner: Winner, chosen: Finalist) -> str:
+    if winner.basis == "estimated":
+        return "the lowest estimate; a real GPU runs torch until it has been measured"
+    if chosen.config != winner.graph.config:
+        return (
+            "the launch cost from Python decided; under CUDA graphs and torch.compile, "
+            f"{winner.graph.config} runs in {winner.graph.time_us:.1f} µs"
+        )
+    if chosen.config == TORCH.family:
+        return "torch won: no kernel beat it by more than 2% and the noise"
+    return "the fastest measured"

@@ -1,0 +1,38 @@
+"""Makes the choice while Dynamo traces. Importing Dynamo takes seconds, so only it imports this."""
+
+import threading
+from typing import Any
+
+import torch
+from torch._dynamo.comptime import comptime
+
+from tuner.runtime import state, tracing
+from tuner.runtime.operations import Options, Tensors
+
+_latest = threading.local()
+
+
+def is_ours(name: str, tensors: Tensors, options: Options, config: Any) -> bool:
+    """Dynamo folds this into a constant.
+
+    Only a `comptime` function sees symbolic sizes without fixing them, and it can't return a value.
+    """
+    # Reading `emulated` makes Dynamo trace again when it changes.
+    arguments = name, tensors, options, config, state.current.emulated  # noqa: F841
+    comptime(_decide)
+    return _decision()
+
+
+def _decide(context: Any) -> None:
+    def example(value: Any) -> Any:
+        value = value.node.meta["example_value"] if isinstance(value, torch.fx.Proxy) else value
+        return value.node.hint if isinstance(value, torch.SymInt) else value
+
+    proxies = context.get_local("arguments").as_proxy()
+    name, tensors, options, config, _ = torch.fx.node.map_aggregate(proxies, example)
+    _latest.decision = tracing.is_ours(name, tensors, options, config)
+
+
+@torch.compiler.assume_constant_result
+def _decision() -> bool:
+    return bool(_latest.decision)

@@ -1,0 +1,83 @@
+"""What dispatch would run and what it has run, in words. Imports no torch for a named target."""
+
+import contextlib
+import functools
+from collections.abc import Iterable
+from dataclasses import replace
+
+from tuner.db.errors import StoreError, StoreMissing
+from tuner.db.location import Where
+from tuner.db.store import Key, Store
+from tuner.kernels.errors import BadInput
+from tuner.kernels.problem import TensorProblem
+from tuner.kernels.problems import parse_problem
+from tuner.kernels.target import Target
+from tuner.runtime import state, usage
+from tuner.runtime.choice import Chooser
+from tuner.runtime.gpu import find_target
+from tuner.runtime.result import Result
+from tuner.runtime.table import Table
+from tuner.runtime.versions import triton_version
+
+WAIT_S = 2
+
+_tables: dict[str, Table] = {}  # Apart from dispatch's own, which change only on a reload.
+
+
+def lookup(problem: str | TensorProblem, target: str | None = None) -> Result:
+    """What a call from Python would run, and why; where nothing is measured, the estimated winner.
+
+    With `configure(graphs=True)`, it is what a CUDA graph would run.
+    """
+    if not isinstance(problem, str | TensorProblem):
+        raise BadInput(f"expected a problem, such as '16x4096x4096', not {problem!r:.60}.")
+    parsed = parse_problem(problem) if isinstance(problem, str) else problem
+    runtime, gpu = state.current, find_target(target)
+    table = _tables[gpu.name] = Table.read(runtime.db, gpu.name, WAIT_S, _tables.get(gpu.name))
+    if table.error and runtime.settings.strict:
+        raise table.error
+    return _explain([parsed], gpu, table, runtime.db, runtime.settings.graphs is True)[0]
+
+
+def lookup_all(
+    problems: Iterable[TensorProblem], target: Target, db: Where = None, graphs: bool = False
+) -> list[Result]:
+    """For the command line, where a store that exists but can't be read is an error."""
+    table = Table.read(db, target.name, WAIT_S)
+    if table.error and not isinstance(table.error, StoreMissing):
+        raise table.error
+    return _explain(problems, target, table, db, graphs)
+
+
+def choices() -> list[Result]:
+    """The latest choice for each problem that this process has dispatched, up to 16,384 of them."""
+    return _with_trials(list(usage.chosen.values()), state.current.db)
+
+
+def _explain(
+    problems: Iterable[TensorProblem], target: Target, table: Table, db: Where, graph: bool
+) -> list[Result]:
+    def explain(problem: TensorProblem) -> Result:
+        # Configs can't be validated without Triton, but a laptop may still read a server's store.
+        admit = functools.partial(state.current.admit, problem, target) if triton_version() else str
+        result = Chooser(problem, table, graph, admit).choose(estimates=True).result
+        if state.current.disabled:
+            reason = "TUNER_DISABLE is set"
+            return Result(
+                str(problem), target.name, "torch", None, "fallback", reason, None, None, 0
+            )
+        return result
+
+    return _with_trials([explain(problem) for problem in problems], db)
+
+
+def _with_trials(results: list[Result], db: Where) -> list[Result]:
+    counts: dict[Key, int] = {}
+    with contextlib.suppress(StoreError):
+        if results:
+            store = Store(db, read_only=True, wait_s=WAIT_S)
+            counts = store.trial_counts(results[0].problem if len(results) == 1 else None)
+    return [
+        replace(x, trials=counts.get(Key(x.problem, x.target, x.basis or "measured"), 0))
+        for x in results
+    ]

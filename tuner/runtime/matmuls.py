@@ -1,0 +1,133 @@
+"""From the arguments of matmul, linear and scaled_mm to a `Call`, by torch's rules for shapes."""
+
+import itertools
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from tuner.kernels.dtypes import FP8, canonical_dtype
+from tuner.kernels.matmul import Matmul
+from tuner.kernels.view import Operands, View
+from tuner.runtime.call import FLOATS, Call, Uncovered, common_dtype
+
+Shape = tuple[int, ...]
+
+
+def pose_linear(given: Operands, tf32: bool, activation: str | None) -> Call:
+    a, weight = given["a"], given["b"]
+    if len(weight.shape) != 2:
+        raise Uncovered("a weight that is not a matrix")
+    views, copies = {**given, "b": weight.permute(1, 0)}, {}
+    if len(a.shape) > 2 and _merge(a, -1) is None:  # Torch copies such an input too.
+        views["a"], copies["a"] = View.dense("a", a.dtype, a.shape), Tensor.contiguous
+    return replace(pose_matmul(views, tf32, activation), copies=copies)
+
+
+def pose_matmul(given: Operands, tf32: bool, activation: str | None) -> Call:
+    a, b, dtype = given["a"], given["b"], common_dtype(given)
+    if not a.shape or not b.shape:
+        raise Uncovered("a scalar operand")
+    rows, columns = a.shape[-2:-1], b.shape[-1:] if len(b.shape) > 1 else ()
+    a = a if rows else a.split(0, 1)
+    b = b if columns else b.split(0, b.shape[0])
+    if a.shape[-1] != b.shape[-2]:
+        raise Uncovered("operands whose inner sizes differ")
+    batch = _broadcast(a.shape[:-2], b.shape[:-2])
+    result = View.dense("out", dtype, (*batch, *rows, *columns))
+
+    # Against one matrix, the batch is simply more rows.
+    tall = _merge(a, -1) if len(b.shape) == 2 else None
+    copies: dict[str, Callable[[Tensor], Tensor]] = {}
+    views = {}
+    for view, over in [(tall, ()), (b, ())] if tall else [(a, batch), (b, batch)]:
+        shape = (*over, *view.shape[-2:])
+        stacked = _merge(_expand(view, shape), -2)
+        if stacked is None:
+            copies[view.buffer] = _expanding(shape)
+            stacked = View.dense(view.buffer, dtype, (math.prod(over), *shape[-2:]))
+        views[view.buffer] = stacked
+    if "bias" in given:
+        views["bias"] = _bias(given["bias"], columns, result)
+
+    out_shape = *views["a"].shape[:2], b.shape[-1]
+    out = _writable(given["out"], result.shape, out_shape) if "out" in given else None
+    views["out"] = out or View.dense("out", dtype, out_shape)
+    problem = Matmul.of(views, act=activation or "", tf32=tf32)
+    return Call(problem, views, result, copies, writes_out=out is not None)
+
+
+def pose_scaled_mm(given: Operands, tf32: bool, out_dtype: torch.dtype | None) -> Call:
+    a, b, dtype = given["a"], given["b"], canonical_dtype(str(out_dtype))
+    if a.dtype not in FP8 or b.dtype not in FP8 or dtype not in FLOATS:
+        raise Uncovered("scales but for fp8 operands and a wider result")
+    if len(a.shape) != 2 or len(b.shape) != 2 or a.shape[1] != b.shape[0]:
+        raise Uncovered("fp8 operands that are not two matching matrices")
+    m, n = a.shape[0], b.shape[1]
+    result = View.dense("out", dtype, (m, n))
+    views = {"a": a.split(0, 1), "b": b.split(0, 1), "out": result.split(0, 1)}
+    for name, per_row in ("scale_a", (m, 1)), ("scale_b", (1, n)):
+        scale = given[name]
+        flat = _merge(scale, None)
+        if not flat or scale.dtype != "fp32" or (flat.shape != (1,) and scale.shape != per_row):
+            raise Uncovered(f"a {name} that is not one fp32 number, or of shape {per_row}")
+        views[name] = flat
+    if "bias" in given:
+        views["bias"] = _bias(given["bias"], (n,), result)
+    return Call(Matmul.of(views), views, result)
+
+
+def _broadcast(left: Shape, right: Shape) -> Shape:
+    pairs = list(itertools.zip_longest(reversed(left), reversed(right), fillvalue=1))
+    if any(x != y and 1 not in (x, y) for x, y in pairs):
+        raise Uncovered("batches that don't broadcast")
+    return tuple(map(max, reversed(pairs)))
+
+
+def _expand(view: View, shape: Shape) -> View:
+    own = [stride if size > 1 else 0 for size, stride in zip(view.shape, view.strides, strict=True)]
+    return replace(view, shape=shape, strides=(*[0] * (len(shape) - len(own)), *own))
+
+
+def _expanding(shape: Shape) -> Callable[[Tensor], Tensor]:
+    return lambda tensor: tensor.expand(shape).contiguous()
+
+
+def _merge(view: View, stop: int | None) -> View | None:
+    """The axes before `stop` as one, if a single stride walks them."""
+    shape, strides = view.shape[:stop], view.strides[:stop]
+    axes = [(size, stride) for size, stride in zip(shape, strides, strict=True) if size > 1]
+    if any(outer != size * stride for (_, outer), (size, stride) in itertools.pairwise(axes)):
+        return None
+    rest = slice(len(shape), None)
+    merged = math.prod(shape), axes[-1][1] if axes else 0
+    return replace(
+        view, shape=(merged[0], *view.shape[rest]), strides=(merged[1], *view.strides[rest])
+    )
+
+
+def _bias(bias: View, columns: Shape, result: View) -> View:
+    flat = _merge(bias, None)
+    fits = bias.shape[-1:] == columns and len(bias.shape) <= len(result.shape)
+    if not (flat and fits and flat.shape == columns and bias.dtype == result.dtype):
+        raise Uncovered("a bias that is not one value of the result's dtype for each column")
+    return flat
+
+
+def _writable(out: View, expected: Shape, stacked: Shape) -> View | None:
+    """The caller's `out` with the three axes of `stacked`, if kernels can store straight to it."""
+    if out.shape != expected:
+        return None
+    try:
+        reshaped = torch.empty_strided(out.shape, out.strides, device="meta").view(stacked)
+    except RuntimeError:
+        return None
+    view = replace(out, shape=stacked, strides=reshaped.stride())
+    reach = stacked[2]
+    for stride, size in sorted(zip(view.strides[:2], stacked[:2], strict=True)):
+        if size > 1 and stride < reach:  # Its rows overlap.
+            return None
+        reach += (size - 1) * stride
+    return view if view.is_contiguous_along(2) else None

@@ -1,0 +1,58 @@
+"""From a launch on named operands to a function of the caller's tensors."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tuner.kernels.view import View
+from tuner.runtime import twins
+from tuner.runtime.call import Call, torch_dtype
+from tuner.runtime.operations import Operation
+
+
+def runner(
+    operation: Operation,
+    call: Call,
+    device: torch.device,
+    launch: Callable[[Mapping[str, Tensor]], None],
+) -> Callable[..., Tensor]:
+    names, copies = operation.operands, list(call.copies.items())
+    shape, strides, dtype = call.result.shape, call.result.strides, torch_dtype(call.result)
+
+    def operands(tensors: tuple[Any, ...]) -> dict[str, Tensor]:
+        named = dict(zip(names, tensors, strict=False))  # Checking the lengths doubles its cost.
+        for name, copy in copies:
+            named[name] = copy(named[name])
+        return named
+
+    def into_new(*tensors: Any) -> Tensor:
+        named = operands(tensors)
+        out = named["out"] = torch.empty_strided(shape, strides, dtype=dtype, device=device)
+        launch(named)
+        return out
+
+    if "out" not in names:
+        return into_new
+    if not call.writes_out:
+        return lambda *tensors: twins.deliver(into_new(*tensors), tensors[-1])
+    inputs = [(view, _extent(view)) for name, view in call.views.items() if name != "out"]
+    out_bytes = _extent(call.views["out"])
+
+    def into_given(*tensors: Any) -> Tensor:
+        named = operands(tensors)
+        out = named["out"]
+        for view, nbytes in inputs:
+            tensor = named[view.buffer]
+            if -nbytes < tensor.data_ptr() - out.data_ptr() < out_bytes:  # It would be overwritten.
+                named[view.buffer] = tensor.as_strided([view.span], [1]).clone()
+        launch(named)
+        torch.autograd.graph.increment_version(out)
+        return out
+
+    return into_given
+
+
+def _extent(view: View) -> int:
+    return view.span * view.itemsize

@@ -1,0 +1,209 @@
+"""The settings of this process, and all that dispatch holds in memory under them."""
+
+import contextlib
+import dataclasses
+import functools
+import math
+import os
+import threading
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from types import EllipsisType
+from typing import Any, Literal, Protocol, Self, TypeAlias
+
+from tuner.db.errors import StoreBusy
+from tuner.db.location import Where, locate
+from tuner.kernels import families
+from tuner.kernels.errors import BadInput, TunerError, Unavailable
+from tuner.kernels.problem import TensorProblem
+from tuner.kernels.target import Target
+from tuner.runtime import usage
+from tuner.runtime.choice import Choice, Chooser
+from tuner.runtime.chore import Chore
+from tuner.runtime.gpu import find_target
+from tuner.runtime.table import Table, split_rows
+
+Graphs: TypeAlias = bool | Literal["auto"]
+
+READ_WAIT_S = 0.05  # Outlasts one commit. A store that stays locked is read in the background.
+BACKGROUND_S = 2.0
+
+parse_config = functools.lru_cache(usage.MAX_ENTRIES)(families.parse_config)
+
+
+@dataclass(frozen=True)
+class Settings:
+    db: Where = None
+    graphs: Graphs = "auto"
+    strict: bool = False
+    record_misses: bool | None = None  # None leaves it to the environment.
+    reload_every: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.graphs not in (True, False, "auto"):
+            raise BadInput(f"graphs must be True, False or 'auto', not {self.graphs!r}.")
+        seconds = self.reload_every
+        if seconds is not None and not (
+            isinstance(seconds, int | float) and 0 < seconds < math.inf
+        ):
+            raise BadInput(f"reload_every must be a positive number of seconds, not {seconds!r}.")
+
+
+class Renewable(Protocol):
+    def renewed(self) -> Self:
+        """Its successor under today's tables, with any new kernel compiled."""
+
+
+class Runtime:
+    """Replaced whole when a setting changes, so nothing in it can outlive its settings."""
+
+    def __init__(self, settings: Settings, emulated: str) -> None:
+        self.settings = settings
+        self.emulated = emulated  # The name of the target that CPU tensors stand for, if any.
+        self.disabled = _is_set("TUNER_DISABLE")
+        wanted = settings.record_misses
+        self.records_misses = _is_set("TUNER_RECORD_MISSES") if wanted is None else wanted
+        self.sites: dict[Any, Any] = {}  # Each is `Renewable`, and keyed by a call's signature.
+        self._tables: dict[str, Table] = {}
+        self._failures: dict[tuple[str, str, str], str] = {}
+        self._reloading = Chore(self._poll, settings.reload_every or BACKGROUND_S)
+        self._flushing = Chore(usage.misses.flush, BACKGROUND_S)
+
+    @property
+    def db(self) -> Where:
+        return self.settings.db or os.environ.get("TUNER_DB")
+
+    def table(self, target: str) -> Table:
+        if target not in self._tables:
+            self._tables[target] = Table.read(self.db, target, READ_WAIT_S)
+        if self.settings.reload_every or isinstance(self._tables[target].error, StoreBusy):
+            self._reloading.ensure()
+        return self._tables[target]
+
+    def choose(self, problem: TensorProblem, target: Target, graph: bool) -> Choice:
+        admit = functools.partial(self.admit, problem, target)
+        return Chooser(problem, self.table(target.name), graph, admit).choose(bool(self.emulated))
+
+    def admit(self, problem: TensorProblem, target: Target, config: str) -> None:
+        """A store is data, so nothing from it is compiled before it has been validated."""
+        families.validate(parse_config(config), problem, target)
+        if failure := self._failures.get(_kernel_key(problem, target, config)):
+            raise Unavailable(failure)
+
+    def fail(self, problem: TensorProblem, target: Target, config: str, why: str) -> None:
+        """Stop admitting a config for this problem, at any number of rows."""
+        self._failures[_kernel_key(problem, target, config)] = why
+
+    def adopt(self, choice: Choice) -> None:
+        """Report a choice that is about to take effect."""
+        if choice.trouble:
+            self.complain(choice.trouble)
+        usage.remember(usage.chosen, (choice.result.problem, choice.result.target), choice.result)
+        if self.records_misses:
+            self._flushing.ensure()
+
+    def complain(self, trouble: TunerError) -> None:
+        if self.settings.strict:
+            raise type(trouble)(*trouble.args)  # A copy, since each raise adds to a traceback.
+        usage.warn_once(f"{trouble} Torch runs instead.")
+
+    def count_miss(self, choice: Choice) -> None:
+        usage.misses.add(self.db, choice.result.target, choice.result.problem)
+
+    def reread(self) -> bool:
+        """Whether any table changed. One that can't be read again stays as it was."""
+        changed = False
+        for target, old in list(self._tables.items()):
+            new = Table.read(self.db, target, BACKGROUND_S, old)
+            if new is not old and not new.error:
+                self._tables[target], changed = new, True
+        return changed
+
+    def renew_sites(self) -> None:
+        """Each site keeps running its old kernel until the new one is compiled."""
+        site: Renewable
+        for key, site in list(self.sites.items()):
+            self.sites[key] = site.renewed()
+
+    def close(self) -> None:
+        self._reloading.stop()
+        self._flushing.stop()
+        if self.records_misses:
+            usage.misses.flush()
+
+    def _poll(self) -> None:
+        waiting = any(table.error for table in list(self._tables.values()))
+        if (waiting or self.settings.reload_every) and self.reread():
+            self.renew_sites()
+
+
+def _kernel_key(problem: TensorProblem, target: Target, config: str) -> tuple[str, str, str]:
+    return split_rows(str(problem))[1], target.name, config
+
+
+def _is_set(variable: str) -> bool:
+    return os.environ.get(variable, "").lower() not in ("", "0", "false", "no", "off")
+
+
+current = Runtime(Settings(), "")
+_emulations: list[str] = []
+
+
+def configure(
+    *,
+    db: Where | EllipsisType = ...,
+    graphs: Graphs | EllipsisType = ...,
+    strict: bool | EllipsisType = ...,
+    record_misses: bool | EllipsisType = ...,
+    reload_every: float | EllipsisType | None = ...,
+) -> None:
+    """Change the settings that are named, and read the store afresh at the next call.
+
+    db: a path or URL. None means `$TUNER_DB`, or else the file in the user's cache folder.
+    graphs: whether to go by device time alone. "auto" does so in CUDA graphs and torch.compile.
+    strict: raise where dispatch would warn and run torch.
+    record_misses: write the problems that have no exact winner to the store.
+    reload_every: seconds between looks for new winners, or None for never.
+    """
+    if db is not ... and db and isinstance(path := locate(db), Path):
+        db = path  # Absolute, in case the program changes directory.
+    given = {"db": db, "graphs": graphs, "strict": strict}
+    given |= {"record_misses": record_misses, "reload_every": reload_every}
+    changes: dict[str, Any] = {name: x for name, x in given.items() if x is not ...}
+    _restart(dataclasses.replace(current.settings, **changes))
+
+
+@contextlib.contextmanager
+def emulate(target: str = "h100") -> Iterator[None]:
+    """CPU tensors, in every thread, go through dispatch and the real kernels on an emulator.
+
+    Estimated winners count here. It is slow, so keep the sizes small.
+    """
+    name = find_target(target).name
+    _emulations.append(name)
+    _restart(current.settings)
+    try:
+        yield
+    finally:  # Threads may leave in any order.
+        del _emulations[max(i for i, x in enumerate(_emulations) if x == name)]
+        _restart(current.settings)
+
+
+def reload(*, wait: bool = False) -> None:
+    """Pick up the store's new winners and pins.
+
+    They are compiled in the background, and each takes over once it is ready, unless you `wait`.
+    """
+    if not current.reread():
+        return
+    if wait or current.emulated:  # The emulator compiles nothing.
+        current.renew_sites()
+    else:
+        threading.Thread(target=current.renew_sites, name="tuner", daemon=True).start()
+
+
+def _restart(settings: Settings) -> None:
+    global current
+    old, current = current, Runtime(settings, _emulations[-1] if _emulations else "")
+    old.close()

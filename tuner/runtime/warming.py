@@ -1,0 +1,59 @@
+"""Compiles the stored winners ahead of the first request."""
+
+from collections.abc import Iterable
+
+import torch
+
+from tuner.kernels.errors import BadInput
+from tuner.kernels.problem import TensorProblem
+from tuner.kernels.problems import OPERATIONS, parse_problem
+from tuner.runtime import state
+from tuner.runtime.selection import Place, Selection
+from tuner.runtime.table import Table, split_rows
+
+
+def warmup(problems: Iterable[str | TensorProblem] | None = None) -> int:
+    """Compile and load the current GPU's winners and pins. Returns for how many problems.
+
+    `problems`, such as those from `capture`, limits it to them, at every tuned number of rows.
+    """
+    runtime = state.current
+    on_gpu = torch.cuda.is_available() and not runtime.emulated
+    device = torch.device("cuda", torch.cuda.current_device()) if on_gpu else torch.device("cpu")
+    place = Place.of(device, runtime)
+    if place is None:
+        return 0
+    table = runtime.table(place.target.name)
+    if table.error:
+        runtime.complain(table.error)
+    graphs = runtime.settings.graphs
+    modes = (False, True) if graphs == "auto" else (bool(graphs),)
+
+    def load(problem: TensorProblem) -> bool:
+        selections = [Selection(problem, problem.operands(), place, runtime, x) for x in modes]
+        launches = [selection.load() for selection in selections]
+        for trouble in filter(None, (selection.choice.trouble for selection in selections)):
+            runtime.complain(trouble)
+        return any(launches)
+
+    ready = [problem for problem in _stored(table, problems, place.emulated) if load(problem)]
+    for problem in ready:
+        # Sizes that borrow a winner may fill its last block where its own size doesn't, or not.
+        for rows in {problem.rows - 1, 2 ** (problem.rows.bit_length() - 1)} - {0, problem.rows}:
+            load(problem.with_rows(rows))
+    return len(ready)
+
+
+def _stored(
+    table: Table, only: Iterable[str | TensorProblem] | None, estimates: bool
+) -> list[TensorProblem]:
+    texts = {*table.pins, *table.winners["measured"]}
+    if estimates:
+        texts.update(table.winners["estimated"])
+    if only is not None:
+        if isinstance(only, torch.nn.Module) or not isinstance(only, Iterable):
+            raise BadInput("warmup takes problems, such as tuner.capture(model, ...) gives.")
+        listed = [only] if isinstance(only, str) else only
+        shapes = {split_rows(str(parse_problem(str(problem))))[1] for problem in listed}
+        texts = {text for text in texts if split_rows(text)[1] in shapes}
+    return [parse_problem(text) for text in sorted(texts) if text.partition(":")[0] in OPERATIONS]
