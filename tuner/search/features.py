@@ -5,9 +5,9 @@ import numpy as np
 from tuner.search.space import Axis, Floats, Space
 
 # How far apart two configs are, summed over the axes. Their times correlate as exp(-distance).
-RANGE = 1.0  # From an axis's smallest number to its largest, on a log scale.
-SWITCH = 0.3  # On or off, and a power of two or not.
-WORD = 0.5  # One word or another.
+RANGE = 0.6  # From an axis's smallest number to its largest, on a log scale.
+SWITCH = 0.2  # On or off, and a power of two or not.
+WORD = 0.4  # One word or another.
 
 
 def points(space: Space) -> Floats:

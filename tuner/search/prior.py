@@ -25,6 +25,9 @@ class Prior:
         estimated = [] if space.estimates_us is None else [_estimated_speeds(space)]
         self._sources = np.array([*self.experienced, *estimated]).reshape(-1, len(space))
 
+    def __bool__(self) -> bool:
+        return len(self._sources) > 0
+
     def favourite(self, proposed: Indices) -> Floats:
         """What each config would add, were the truth one of the sources. So each gets its say."""
         speeds = np.array(self.experienced)
@@ -34,7 +37,7 @@ class Prior:
 
     def expected(self, finished: Indices, merits: Floats) -> Floats:
         """The merit of each config, on the scale of those of the finished ones."""
-        if not len(self._sources):
+        if not self:
             return np.zeros(self._sources.shape[1])
         weights = [(_trust(speeds[finished], merits) + 1e-3) ** 3 for speeds in self._sources]
         logs = np.log(np.average(self._sources, axis=0, weights=weights) + SLOWEST)

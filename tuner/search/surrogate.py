@@ -13,10 +13,11 @@ from tuner.search.prior import Prior, merits
 from tuner.search.sampler import History, SpaceSampler
 from tuner.search.space import Experience, Floats, Indices, Space
 
-OPENING = 24  # In these first trials, every other one covers values that none has had yet.
+OPENING = 20  # Every other one of the first trials covers values that none has had yet.
+BLIND_OPENING = 8  # With no estimate and no experience, each of these does.
 FAVOURITES = 12  # In these, the others are the best of related searches.
 NOISE = 0.03  # In variances of a merit.
-OPTIMISM = 1.5  # In standard deviations.
+OPTIMISM = 2.0  # In standard deviations.
 ODD_SIZE_COST = 0.5  # GPUs like powers of two, until trials say otherwise.
 POOL = 1000  # From each of three sources, so that a step costs about the same in any space.
 SHORTLIST = 300
@@ -38,7 +39,7 @@ class Surrogate(SpaceSampler):
             return self.best_untried(-self._prior.favourite(history.proposed), history)
         if estimates_us is not None and estimates_us.argmin() not in history.proposed:
             return int(estimates_us.argmin())
-        if turn < OPENING and turn % 2:
+        if (turn < OPENING and turn % 2) if self._prior else turn < BLIND_OPENING:
             novelty = self._coverage.novelty(history.proposed, random)
             if novelty is not None:
                 return self.best_untried(-novelty, history)
