@@ -19,7 +19,11 @@ AnyKernelConfig: TypeAlias = KernelConfig[Any]
 
 # Family `x` is the class `X` in `x/config.py`. Beside it: the other folders that its code is in.
 FAMILIES = {
+    "staged": ("common",),
+    "gemv": ("common",),
     "portable": ("common",),
+    "implicit": ("common", "staged"),
+    "direct": ("common",),
 }
 # These choose among configs but don't change what one runs, so editing them makes no winner stale.
 ADVISORY_FILES = ("space.py", "estimate.py")
@@ -42,7 +46,7 @@ def source_hash(family: str) -> str:
         return ""
     digest, root = hashlib.sha256(), Path(__file__).parent
     for folder in family, *FAMILIES[family]:
-        for path in sorted((root / folder).glob("*.py")):
+        for path in sorted((root / folder).rglob("*.py")):
             if path.name not in ADVISORY_FILES:
                 digest.update(path.read_bytes())
     return digest.hexdigest()[:16]

@@ -1,6 +1,7 @@
 """The problem `out[m,n] = act(a[m,k] @ b[k,n] * scales + bias)`, for each matrix of a batch."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import ClassVar, Self
 
 from tuner.kernels import notation
@@ -95,6 +96,13 @@ class Matmul(TensorProblem):
     @property
     def depth(self) -> int:
         return self.k
+
+    @cached_property
+    def narrowest_input_bytes(self) -> int:
+        """The widest access that both matrices allow."""
+        views = self.operands()
+        sides = zip("ab", self.layout, strict=True)
+        return min(views[name].vector_bytes(1 if layout == "t" else 2) for name, layout in sides)
 
     def operands(self) -> dict[str, View]:
         scaled, dtype = self.dtype in FP8, stored_as(self.dtype)

@@ -3,6 +3,7 @@
 import dataclasses
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import cached_property
 from typing import ClassVar, Self
 
 from tuner.kernels import notation
@@ -59,12 +60,12 @@ class TensorProblem(Problem, ABC):
     def operands(self) -> dict[str, View]:
         """The least aligned dense tensors of this problem: inputs in call order, then `out`."""
 
-    @property
+    @cached_property
     def flops(self) -> int:
         out = self.operands()["out"]
         return 2 * self.depth * out.nbytes // out.itemsize
 
-    @property
+    @cached_property
     def nbytes(self) -> int:
         """Each input read once and the output written once."""
         return sum(view.nbytes for view in self.operands().values())

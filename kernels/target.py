@@ -40,6 +40,21 @@ class Target:
         """Programmatic dependent launch: a kernel sets itself up while the previous one ends."""
         return self.is_hopper
 
+    @property
+    def tensor_flops_per_cycle(self) -> int:
+        """Of one SM."""
+        return TENSOR_RATES.get(self.arch, 1024)
+
+    @property
+    def cycles_per_us(self) -> float:
+        """Under load, when the power limit holds the clock below its peak."""
+        lanes = 64 if self.arch == "sm_80" else 128
+        return 0.85e6 * self.fp32_tflops / (2 * lanes * self.sm_count)
+
+    def shared_bytes_for(self, blocks_per_sm: int) -> int:
+        """The most that each of several blocks on one SM may have. The driver keeps 1 KiB each."""
+        return (self.shared_bytes + KIB) // blocks_per_sm - KIB
+
     def peak_tflops(self, dtype: str) -> float:
         if dtype == "fp32":
             return self.fp32_tflops

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Self, TypeAlias
 
 from tuner.kernels.dtypes import DTYPES
+from tuner.kernels.integers import round_up
 
 VECTOR_BYTES = 16  # The widest access of one thread, and the alignment that copy engines need.
 
@@ -32,6 +33,12 @@ class View:
         for axis in reversed(order or range(len(shape))):
             strides[axis], step = step, step * shape[axis]
         return cls(buffer, dtype, tuple(shape), tuple(strides), max(align, DTYPES[dtype].size))
+
+    @classmethod
+    def padded(cls, buffer: str, dtype: str, shape: Sequence[int]) -> Self:
+        """Row-major, with a gap after each row where that aligns the next."""
+        row = round_up(shape[-1], VECTOR_BYTES // DTYPES[dtype].size)
+        return replace(cls.dense(buffer, dtype, (*shape[:-1], row)), shape=tuple(shape))
 
     @property
     def itemsize(self) -> int:
@@ -71,6 +78,20 @@ class View:
             self,
             shape=(*self.shape[:axis], parts, size, *self.shape[axis + 1 :]),
             strides=(*self.strides[:axis], size * stride, stride, *self.strides[axis + 1 :]),
+        )
+
+    def can_merge(self, axis: int) -> bool:
+        outer, inner = self.shape[axis : axis + 2]
+        return 1 in (outer, inner) or self.strides[axis] == inner * self.strides[axis + 1]
+
+    def merge(self, axis: int) -> Self:
+        """Replace `axis` and the next with one."""
+        outer, inner = self.shape[axis : axis + 2]
+        stride = self.strides[axis if inner == 1 else axis + 1]
+        return replace(
+            self,
+            shape=(*self.shape[:axis], outer * inner, *self.shape[axis + 2 :]),
+            strides=(*self.strides[:axis], stride, *self.strides[axis + 2 :]),
         )
 
 

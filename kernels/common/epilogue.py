@@ -1,11 +1,10 @@
 """What happens to a finished sum before it is stored: scales, bias, activation."""
 
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 from tuner.kernels.common.language import Tensor, jit, tl
 from tuner.kernels.common.strided import ABSENT, Strided, load, strided
-from tuner.kernels.view import Operands
+from tuner.kernels.view import Operands, View
 
 
 class Epilogue(NamedTuple):
@@ -48,33 +47,35 @@ ACTIVATIONS = {"": None, "relu": relu, "silu": silu, "gelu_tanh": gelu_tanh, "ge
 
 
 def epilogue_for(
-    operands: Operands, act: str, row_step: int | None, column_step: int | None
+    operands: Operands, act: str, row_step: int | None, column_step: int | None, groups: int = 1
 ) -> Epilogue:
-    """For a kernel that walks the output's rows and columns in these steps."""
+    """For a kernel that walks the output's rows and columns in these steps.
 
-    def vector(name: str, step: int | None, varying: int | None = None) -> Strided:
-        if name not in operands:
-            return ABSENT
-        view = operands[name]
-        if name != "bias" and view.span == 1:  # One scale for the whole tensor.
-            return strided(replace(view, shape=(1,)), [1])
-        return strided(view, [step], varying)
-
+    With `groups`, each matrix of the batch has its own part of the bias.
+    """
     short = act == "gelu" and operands["out"].itemsize == 2
-    return Epilogue(
-        vector("scale_a", row_step, varying=0),
-        vector("scale_b", column_step),
-        vector("bias", column_step),
-        gelu_16bit if short else ACTIVATIONS[act],
-    )
+    epilogue = Epilogue(activation=gelu_16bit if short else ACTIVATIONS[act])
+    if "bias" in operands:
+        bias = strided(operands["bias"].split(0, groups), (1, column_step))
+        epilogue = epilogue._replace(bias=bias)
+    if "scale_a" in operands:
+        epilogue = epilogue._replace(
+            row_scale=_scale(operands["scale_a"], row_step, varying=0),
+            column_scale=_scale(operands["scale_b"], column_step),
+        )
+    return epilogue
+
+
+def _scale(view: View, step: int | None, varying: int | None = None) -> Strided:
+    return strided(view, [step if view.span > 1 else 1], varying)
 
 
 @jit
-def finish(sums: Tensor, row: Tensor, column: Tensor, epilogue: Epilogue) -> Tensor:
+def finish(sums: Tensor, batch: Tensor, row: Tensor, column: Tensor, epilogue: Epilogue) -> Tensor:
     if epilogue.row_scale.base is not None:
         sums *= load(epilogue.row_scale, (row,)) * load(epilogue.column_scale, (column,))
     if epilogue.bias.base is not None:
-        sums += load(epilogue.bias, (column,)).to(tl.float32)
+        sums += load(epilogue.bias, (batch, column)).to(tl.float32)
     if epilogue.activation is not None:
         sums = epilogue.activation(sums)
     return sums

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from tuner.kernels import notation
+from tuner.kernels.conv import Conv2d
 from tuner.kernels.dtypes import FP8
 from tuner.kernels.errors import InvalidConfig, Unavailable
 from tuner.kernels.integers import is_power_of_two
@@ -16,7 +17,10 @@ from tuner.kernels.target import Target
 
 def check_choices(pinned: Mapping[str, Any], choices: Mapping[str, Collection[Value]]) -> None:
     for key in sorted(pinned.keys() & choices.keys()):
-        notation.expect(key, pinned[key], choices[key], InvalidConfig)
+        value, allowed = pinned[key], choices[key]
+        if isinstance(allowed, range) and value not in allowed:
+            raise InvalidConfig(f"{key} must be from {allowed[0]} to {allowed[-1]}, not {value}.")
+        notation.expect(key, value, allowed, InvalidConfig)
 
 
 def check_block(pinned: Mapping[str, Any], axes: str, least: int, most: int) -> None:
@@ -37,11 +41,16 @@ def check_dtype(problem: TensorProblem, target: Target) -> None:
         raise Unavailable(f"fp8 needs an NVIDIA GPU from sm_89 up, and {target} is {target.arch}.")
 
 
-def check_shared(needed: int, target: Target) -> None:
-    if needed > target.shared_bytes:
+def check_gluon(family: str, target: Target) -> None:
+    if not 80 <= target.capability <= 90:
+        raise Unavailable(f"{family} is written for sm_80 to sm_90, and {target} is {target.arch}.")
+
+
+def check_shared(needed: int, target: Target, blocks_per_sm: int = 1) -> None:
+    if needed > (room := target.shared_bytes_for(blocks_per_sm)):
         raise Unavailable(
             f"this config needs {needed} bytes of shared memory, and {target} has "
-            f"{target.shared_bytes}. Try fewer stages or a smaller block."
+            f"{room} for each block. Try fewer stages or a smaller block."
         )
 
 
@@ -56,6 +65,12 @@ def shrink(size: int, step: int, steps: int) -> int:
     return min(size, -(-steps * step // period) * period + size % period)
 
 
+def shrink_split(size: int, step: int, parts: int, steps: int) -> int:
+    """As `shrink`, for a K in `parts`: no part is left idle, and each has `steps` if it can."""
+    whole = parts * max(steps // parts, 2)
+    return size if size <= whole * step else (whole - 1) * step + (size - 1) % step + 1
+
+
 def shrink_matmul(problem: Matmul, m: int, n: int, k: int, k_steps: int) -> Matmul:
     return replace(
         problem,
@@ -63,4 +78,24 @@ def shrink_matmul(problem: Matmul, m: int, n: int, k: int, k_steps: int) -> Matm
         n=shrink(problem.n, n, 2),
         k=shrink(problem.k, k, k_steps),
         batch=min(problem.batch, 2),
+    )
+
+
+def shrink_conv(problem: Conv2d, filters: int, channels: int) -> Conv2d:
+    """A few pixels and groups, and two blocks of a group's `filters` and `channels`."""
+    groups = min(problem.groups, 16 + problem.groups % 8 if problem.groups == problem.c else 2)
+    h, w = (
+        size - stride * max(min(outputs - 8 - outputs % 4, (size - 1) // stride), 0)
+        for size, outputs, stride in zip(
+            (problem.h, problem.w), (problem.p, problem.q), problem.stride, strict=True
+        )
+    )
+    return replace(
+        problem,
+        n=min(problem.n, 2),
+        c=groups * shrink(problem.c // problem.groups, channels, 2),
+        k=groups * shrink(problem.k // problem.groups, filters, 2),
+        h=h,
+        w=w,
+        groups=groups,
     )

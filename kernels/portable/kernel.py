@@ -37,4 +37,4 @@ def portable_matmul(
         if lhs.dtype.primitive_bitwidth == 8:  # Exact, and needs no fp8 tensor cores.
             lhs, rhs = lhs.to(tl.float16), rhs.to(tl.float16)
         sums = tl.dot(lhs, rhs, sums, input_precision=spec.precision)
-    store(out, (batch, row, column), finish(sums, row, column, epilogue))
+    store(out, (batch, row, column), finish(sums, batch, row, column, epilogue))

@@ -1,0 +1,51 @@
+"""The parts of the time model that all families share. Times are in microseconds."""
+
+from tuner.kernels.config import Resources
+from tuner.kernels.matmul import Matmul
+from tuner.kernels.target import REGISTERS_PER_SM, Target
+
+LAUNCH_US = 1.5  # A kernel that does next to nothing, inside a CUDA graph.
+LATENCY_US = 0.7  # From asking memory for data to having it.
+MEMORY_EFFICIENCY = 0.92  # The share of the data sheet's bandwidth that can be had.
+SM_BYTES_PER_US = 70e3  # From L2 into one SM.
+L2_OVER_MEMORY = 2.2  # The ratio of their bandwidths.
+
+
+def memory_us(nbytes: float, target: Target) -> float:
+    return nbytes / (1e3 * MEMORY_EFFICIENCY * target.bandwidth_gbps)
+
+
+def l2_us(nbytes: float, target: Target) -> float:
+    return memory_us(nbytes, target) / L2_OVER_MEMORY
+
+
+def overlapped(*times: float) -> float:
+    """Work on different units overlaps well, but those that are nearly as slow get in the way."""
+    return float(sum(time**6 for time in times) ** (1 / 6))
+
+
+def spill_factor(compiled: Resources | None) -> float:
+    return 1 + compiled.spill_bytes / 400 if compiled else 1
+
+
+def reduction_us(problem: Matmul, parts: int, target: Target) -> float:
+    """The second kernel of split-K."""
+    if parts == 1:
+        return 0
+    return LAUNCH_US + l2_us(4 * parts * problem.batch * problem.m * problem.n, target)
+
+
+def repack_us(nbytes: int, target: Target) -> float:
+    """A change of layout, which reads and writes this much."""
+    return LAUNCH_US + l2_us(2 * nbytes, target)
+
+
+def resident_blocks(warps: int, registers: int, shared_bytes: int = 0, room: int = 1) -> int:
+    """How many blocks an SM with `room` bytes of shared memory holds at once."""
+    by_shared = room // shared_bytes if shared_bytes else 16
+    return max(min(REGISTERS_PER_SM // (32 * warps * registers), 48 // warps, by_shared, 16), 1)
+
+
+def issue_us(instructions: float, target: Target) -> float:
+    """For an SM to issue so many of its warps' instructions: four a cycle at the very best."""
+    return instructions / 3 / target.cycles_per_us

@@ -1,0 +1,63 @@
+"""The modelled time of the pipeline: a roofline for the busiest SM."""
+
+from typing import TYPE_CHECKING, Any
+
+from tuner.kernels.common import estimate as model
+from tuner.kernels.config import Resources
+from tuner.kernels.integers import cdiv
+from tuner.kernels.problem import TensorProblem
+from tuner.kernels.staged.loaders import LOADS
+from tuner.kernels.staged.tiling import Tiling
+from tuner.kernels.target import Target
+
+if TYPE_CHECKING:
+    from tuner.kernels.staged.pipeline import Pipeline
+
+CYCLES_PER_COPY = {"tma": 0, "async": 8, "sync": 14}  # For one instruction of a warp.
+ACTIVATION_CYCLES = {"": 0, "relu": 1, "silu": 10, "gelu_tanh": 12, "gelu": 12}
+
+
+def pipeline_us(
+    config: "Pipeline[Any]",
+    tiling: Tiling,
+    problem: TensorProblem,
+    target: Target,
+    compiled: Resources | None,
+) -> float:
+    items = cdiv(
+        tiling.items, target.sm_count
+    )  # A last wave that is nearly empty costs a full one.
+    blocks = min(config.blocks_per_sm, items)
+    steps = items * tiling.steps
+    stage_bytes = tiling.lhs.nbytes + tiling.rhs.nbytes
+    tile = config.tile_matmul(tiling.dtype)
+    copies = list(zip(LOADS[config.load], (tiling.lhs, tiling.rhs), strict=True))
+
+    copying = sum(
+        CYCLES_PER_COPY[c.transport] * x.nbytes / (32 * x.vector_bytes) for c, x in copies
+    )
+    multiplying = tile.cycles(target) + 120 / (blocks * config.warps / 4)
+    cycles = max(multiplying, copying) + (0.3 if config.specialized else 0.8) * min(
+        multiplying, copying
+    )
+    cycles += 0 if config.specialized else 60 / blocks
+    synchronous = any(copy.transport == "sync" for copy, _ in copies)
+    in_flight = blocks * (1 if synchronous else max(config.stages - tile.in_flight - 0.5, 0.7))
+
+    writing = _epilogue_cycles(config, tiling, problem.act) / target.cycles_per_us
+    exposed = 1 + (items - 1) * (0.2 if blocks * config.consumers > 1 else 1)
+    busy = model.overlapped(
+        steps * cycles / target.cycles_per_us + (exposed - 1) * writing,
+        items * writing,
+        steps * model.LATENCY_US / in_flight,
+        steps * stage_bytes / model.SM_BYTES_PER_US,
+        model.l2_us(tiling.items * (tiling.steps * stage_bytes + tiling.out.nbytes), target),
+        model.memory_us(problem.nbytes * (1 if config.order == "grouped" else 1.05), target),
+    )
+    return (model.LAUNCH_US + model.LATENCY_US + busy + writing) * model.spill_factor(compiled)
+
+
+def _epilogue_cycles(config: "Pipeline[Any]", tiling: Tiling, act: str) -> float:
+    outputs = config.block[0] * config.block[1]
+    stores = 0 if config.store == "tma" else tiling.out.nbytes / (32 * tiling.out.vector_bytes)
+    return 200 + 50 * config.slices + outputs * (4 + ACTIVATION_CYCLES[act]) / 128 + 8 * stores

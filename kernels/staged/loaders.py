@@ -1,0 +1,117 @@
+"""The `load` axis: how a box gets from global memory into a stage."""
+
+from dataclasses import dataclass
+
+from tuner.kernels.common.language import (
+    Argument,
+    Layout,
+    Shared,
+    compile_time,
+    cp_async,
+    gl,
+    gluon_jit,
+    tma_load,
+)
+from tuner.kernels.common.strided import addresses, load
+from tuner.kernels.errors import InvalidConfig, Unavailable
+from tuner.kernels.staged.tiling import Boxed
+from tuner.kernels.staged.walk import Position, Walk, box_indices, corner_at
+from tuner.kernels.target import Target
+from tuner.kernels.view import VECTOR_BYTES
+
+
+@dataclass(frozen=True)
+class Copy:
+    """One operand's way between global and shared memory."""
+
+    transport: str  # sync goes through registers, async is cp.async, and tma is the copy engine.
+    pattern: str = ""  # Which thread takes which vector; see `thread_layout`.
+
+    def validate_load(self, name: str, operand: Boxed, warps: int, target: Target) -> None:
+        self._validate(f"load={name}", "load=cyclic", operand, 64 * warps, target)
+
+    def validate_store(self, name: str, operand: Boxed, warps: int, target: Target) -> None:
+        self._validate(f"store={name}", "store=direct", operand, 128 * warps, target)
+
+    def _validate(
+        self, asked: str, way_out: str, operand: Boxed, most_copies: int, target: Target
+    ) -> None:
+        """A warp's copies are unrolled, so more than `most_copies` in all would spill."""
+        view = operand.view
+        if self.transport == "tma" and not target.is_hopper:
+            raise Unavailable(f"{asked} needs sm_90, and {target} is {target.arch}. Try {way_out}.")
+        aligned = operand.vector_bytes == VECTOR_BYTES or (operand.padded and self == TMA)
+        if self.transport != "sync" and not aligned:
+            raise InvalidConfig(
+                f"{asked} needs rows aligned to 16 bytes, but those of {view.buffer} "
+                f"({view.shape[-1]} of {view.dtype}) align to {operand.vector_bytes}. Try {way_out}."
+            )
+        if self.transport == "tma" and operand.is_spaced:
+            raise InvalidConfig(f"{asked} can't gather with a stride. Try load=async_tma.")
+        if operand.walk.tile[1] * view.itemsize < 32:
+            raise InvalidConfig(f"the block must span 32 bytes or more of a row of {view.buffer}.")
+        if self.transport != "tma" and operand.nbytes > most_copies * 32 * operand.vector_bytes:
+            raise InvalidConfig(f"{asked} gives each thread too much to copy. Try a smaller block.")
+
+
+CYCLIC, TILEWISE, TMA = Copy("sync", "cyclic"), Copy("sync", "tilewise"), Copy("tma")
+ASYNC_CYCLIC, ASYNC_STRIDED = Copy("async", "cyclic"), Copy("async", "strided")
+
+LOADS = {  # For the lhs and the rhs.
+    "cyclic": (CYCLIC, CYCLIC),
+    "tilewise": (TILEWISE, TILEWISE),
+    "hybrid": (TILEWISE, CYCLIC),
+    "async_cyclic": (ASYNC_CYCLIC, ASYNC_CYCLIC),
+    "async_strided": (ASYNC_STRIDED, ASYNC_STRIDED),
+    "tma": (TMA, TMA),
+    "async_tma": (ASYNC_CYCLIC, TMA),
+}
+
+
+@dataclass(frozen=True)
+class Transfer:
+    """A copy, made specific to an operand."""
+
+    transport: str
+    pattern: str
+    walk: Walk
+    vector: int  # Elements in one access of a thread.
+    k_major: bool
+
+    @classmethod
+    def of(cls, copy: Copy, operand: Boxed) -> "Transfer":
+        vector = operand.vector_bytes // operand.view.itemsize
+        return cls(copy.transport, copy.pattern, operand.walk, vector, operand.k_major)
+
+
+@compile_time
+def thread_layout(transfer: Transfer, warps: int) -> Layout:
+    """Deal out a tile's vectors.
+
+    cyclic goes round all threads in memory order, tilewise gives each warp one band of rows, and
+    strided has a pair of lanes, which fill a 32-byte sector, walk along each row.
+    """
+    rows, columns = transfer.walk.tile
+    vector = min(transfer.vector, columns)
+    across = min(columns // vector, 2 if transfer.pattern == "strided" else 32)
+    down = 32 // across
+    bands = max(min(warps, rows // down), 1)
+    run = max(rows // (down * bands), 1) if transfer.pattern == "tilewise" else 1
+    return gl.BlockedLayout([run, vector], [down, across], [bands, warps // bands], [1, 0])
+
+
+@gluon_jit
+def load_box(
+    source: Argument, position: Position, stage: Shared, full: Shared, transfer: gl.constexpr
+) -> None:
+    """What lies outside the tensor arrives as zeros. Only TMA signals `full`."""
+    walk: gl.constexpr = transfer.walk
+    corner = corner_at(position, walk)
+    if transfer.transport == "tma":
+        tma_load(source, corner, full, stage.reshape(walk.box))
+    else:
+        indices = box_indices(corner, walk, thread_layout(transfer, gl.num_warps()))
+        if transfer.transport == "async":
+            cp_async(stage, *addresses(source, indices))
+        else:
+            stage.store(load(source, indices))

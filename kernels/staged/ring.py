@@ -1,0 +1,102 @@
+"""The ring of shared-memory stages between loading and multiplying.
+
+`count` numbers a block's K steps over all its items. It selects the slot `count % stages` and the
+barrier phase `count // stages % 2`, so the ring runs on from one item into the next.
+"""
+
+from typing import Any, NamedTuple
+
+from tuner.kernels.common.language import (
+    Shared,
+    Tensor,
+    Tuple,
+    async_copy,
+    barrier,
+    gl,
+    gluon_jit,
+    hopper,
+    mbarrier,
+    shared_layout,
+)
+from tuner.kernels.staged.loaders import load_box
+from tuner.kernels.staged.walk import Position
+
+
+class Ring(NamedTuple):
+    lhs: Any
+    rhs: Any
+    full: Any  # An mbarrier for each slot: its data has arrived.
+    empty: Any  # And another: its data has been used.
+
+
+@gluon_jit
+def allocate_tiles(count: gl.constexpr, transfer: gl.constexpr, dtype: gl.constexpr) -> Shared:
+    tile: gl.constexpr = transfer.walk.tile
+    return gl.allocate_shared_memory(dtype, [count, tile[0], tile[1]], shared_layout(tile, dtype))
+
+
+@gluon_jit
+def allocate_barriers(count: gl.constexpr, arrivals: gl.constexpr) -> Shared:
+    """With no arrivals to count, they are never used and cost nothing."""
+    barriers = gl.allocate_shared_memory(gl.int64, [count, 1], mbarrier.MBarrierLayout())
+    if arrivals > 0:
+        for index in gl.static_range(count):
+            mbarrier.init(barriers.index(index), count=arrivals)
+    return barriers
+
+
+@gluon_jit
+def allocate_ring(spec: gl.constexpr) -> Ring:
+    return Ring(
+        allocate_tiles(spec.stages, gl.constexpr(spec.lhs), spec.element_types[0]),
+        allocate_tiles(spec.stages, gl.constexpr(spec.rhs), spec.element_types[1]),
+        allocate_barriers(spec.stages, spec.full_arrivals),
+        allocate_barriers(spec.stages, 1 if spec.roles.specialized else 0),
+    )
+
+
+@gluon_jit
+def fill(ring: Ring, count: Tensor, inputs: Tuple, position: Position, spec: gl.constexpr) -> None:
+    slot = count % spec.stages
+    full = ring.full.index(slot)
+    if spec.roles.specialized:  # A new barrier passes a wait for phase 1, so lap 0 never blocks.
+        mbarrier.wait(ring.empty.index(slot), count // spec.stages & 1 ^ 1)
+    if spec.tma_bytes > 0:
+        mbarrier.expect(full, spec.tma_bytes)
+    load_box(inputs[0], position, ring.lhs.index(slot), full, gl.constexpr(spec.lhs))
+    load_box(inputs[1], position, ring.rhs.index(slot), full, gl.constexpr(spec.rhs))
+    if spec.roles.specialized and spec.uses_threads:
+        if spec.uses_async:  # Holds the phase open until this thread's copies land.
+            async_copy.mbarrier_arrive(full, increment_count=True)
+        barrier()  # One thread arrives for them all.
+        mbarrier.arrive(full)
+
+
+@gluon_jit
+def acquire(ring: Ring, count: Tensor, spec: gl.constexpr) -> tuple[Shared, Shared]:
+    """Wait for a step's stage, and give it as [M, K] and [K, N]."""
+    slot = count % spec.stages
+    own_copies: gl.constexpr = spec.uses_threads and not spec.roles.specialized
+    if spec.full_arrivals > 0:
+        mbarrier.wait(ring.full.index(slot), count // spec.stages & 1)
+    if own_copies and spec.uses_async:
+        async_copy.wait_group(spec.lead - 1)
+    if spec.uses_threads and spec.tile.in_flight > 0:
+        hopper.fence_async_shared()  # Threads wrote it, and the async proxy reads it.
+    if own_copies:
+        barrier()
+    lhs, rhs = ring.lhs.index(slot), ring.rhs.index(slot)
+    if not spec.lhs.k_major:
+        lhs = lhs.permute((1, 0))
+    if spec.rhs.k_major:
+        rhs = rhs.permute((1, 0))
+    return lhs, rhs
+
+
+@gluon_jit
+def release(ring: Ring, count: Tensor, held: Tensor, spec: gl.constexpr) -> None:
+    if spec.tma_bytes > 0 and spec.tile.in_flight == 0:
+        hopper.fence_async_shared()  # Threads read it, and the async proxy overwrites it.
+    barrier()  # Every warp must be done with the stage, not only the one that arrives.
+    if spec.roles.specialized:
+        mbarrier.arrive(ring.empty.index(count % spec.stages), pred=held)

@@ -1,0 +1,117 @@
+"""The pipeline configs that are worth a trial. A pinned value is taken whatever this says."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from tuner.kernels.config import Partial
+from tuner.kernels.dtypes import DTYPES
+from tuner.kernels.integers import block_sizes, cdiv
+from tuner.kernels.problem import TensorProblem
+from tuner.kernels.staged.loaders import LOADS
+from tuner.kernels.staged.pipeline import Pipeline
+from tuner.kernels.staged.tiles import TILES
+from tuner.kernels.staged.tiling import Tiling
+from tuner.kernels.target import Target
+from tuner.kernels.view import VECTOR_BYTES
+
+C = TypeVar("C", bound=Pipeline[Any])
+Sizes = tuple[int, int, int]
+
+
+def outlines(
+    family: type[C], problem: TensorProblem, sizes: Sizes, target: Target, only: Partial
+) -> Iterator[C]:
+    """Each tile matmul with its blocks and warps. `variants` replaces the other parameters."""
+    itemsize = DTYPES[problem.dtype].size
+    for tile in only.choices("tile", _tiles(problem.dtype, sizes, target)):
+        narrow = tile == "wgmma" and min(sizes[:2]) <= 64
+        for swap in only.choices("swap", (0, 1) if narrow else (0,)):
+            for block in only.choices("block", _blocks(tile, swap, sizes, itemsize)):
+                for warps in only.choices("warps", _warps(tile, block)):
+                    yield family(tile, "cyclic", 0, block, 2, warps, "direct", swap=swap)
+
+
+def variants(outline: C, problem: TensorProblem, target: Target, only: Partial) -> Iterator[C]:
+    """The ways to feed and drain one tile matmul."""
+    tiling = outline.tiling(problem)
+    per_sm = cdiv(tiling.items, target.sm_count)
+    tma_store = target.is_hopper and tiling.out.vector_bytes == VECTOR_BYTES
+    sliceable = tiling.out.nbytes >= 32768 and not outline.swap and outline.block[1] >= 128
+    for load, specialized in itertools.product(
+        only.choices("load", LOADS), only.choices("specialized", (0, 1)[: 1 + target.is_hopper])
+    ):
+        # The finer parameters are searched only where this load can be the fastest.
+        fast = outline.tile in ("wgmma", "mma") and load in _fast_loads(tiling, target)
+        paired = fast and specialized and outline.warps == 4 and per_sm > 1
+        stores = ("tma", "direct") if fast else ("tma",)
+        orders = ("grouped", "column") if fast and tiling.counts.row > 8 else ("grouped",)
+        for store, blocks_per_sm, consumers, slices, order in itertools.product(
+            only.choices("store", stores if tma_store else ("direct",)),
+            only.choices("blocks_per_sm", (1, 2, 3) if fast and per_sm > 2 else (1, 2)),
+            only.choices("consumers", (1, 2) if paired else (1,)),
+            only.choices("slices", (1, 4) if fast and sliceable else (1,)),
+            only.choices("order", orders),
+        ):
+            config = replace(
+                outline,
+                load=load,
+                specialized=specialized,
+                store=store,
+                blocks_per_sm=blocks_per_sm,
+                consumers=consumers,
+                slices=slices,
+                order=order,
+            )
+            room = target.shared_bytes_for(blocks_per_sm) - config.fixed_shared_bytes(tiling)
+            most = min(room // (tiling.lhs.nbytes + tiling.rhs.nbytes), per_sm * tiling.steps + 1)
+            depths = (3, 4, 6, 8, 12) if fast else (4,)
+            for stages in only.choices("stages", sorted({max(min(most, x), 2) for x in depths})):
+                yield replace(config, stages=stages)
+
+
+def _tiles(dtype: str, sizes: Sizes, target: Target) -> list[str]:
+    skipped = set() if target.is_hopper else {"wgmma"}
+    if dtype == "fp32":
+        skipped |= {"wgmma", "mma"}
+    if min(sizes[:2]) > 16:
+        skipped |= {"plane_vec", "interleaved"}
+    return [tile for tile in TILES if tile not in skipped]
+
+
+def _blocks(tile: str, swap: int, sizes: Sizes, itemsize: int) -> Iterator[tuple[int, ...]]:
+    def sides(size: int, low: int, high: int, count: int) -> list[int]:
+        return block_sizes(size, low, high)[-count:]
+
+    def depths(low: int, high: int) -> list[int]:
+        """Between two sizes in bytes, or less for a short K."""
+        shortest = block_sizes(sizes[2], 32 // itemsize, low // itemsize)[-1]
+        return block_sizes(sizes[2], shortest, min(high // itemsize, 256))
+
+    m, n = (sizes[1], sizes[0]) if swap else sizes[:2]
+    thin = min(m, n) <= 32  # Little arithmetic in a step, so steps should be long.
+    if tile == "wgmma":
+        axes = sides(m, 64, 256, 3), sides(n, 8 if swap else 16, 256, 4), depths(128, 256 << thin)
+    elif tile == "mma":
+        axes = sides(m, 16, 128, 3), sides(n, 16, 128, 3), depths(64 << thin, 128 << 2 * thin)
+    elif tile == "register":
+        axes = sides(m, 16, 128, 2), sides(n, 32, 128, 2), depths(32, 64)
+    else:
+        axes = [8], [8, 16], [max(depths(256, 256)[-1], 32)]
+    for rows, columns, depth in itertools.product(*axes):
+        yield (columns, rows, depth) if swap else (rows, columns, depth)
+
+
+def _warps(tile: str, block: tuple[int, ...]) -> tuple[int, ...]:
+    return (4, 8) if block[0] * block[1] >= 128 * 64 else (4,)
+
+
+def _fast_loads(tiling: Tiling, target: Target) -> tuple[str, ...]:
+    if target.is_hopper and tiling.lhs.padded:
+        return ("tma",)
+    if min(tiling.lhs.vector_bytes, tiling.rhs.vector_bytes) < VECTOR_BYTES:
+        return ("cyclic",)
+    if not target.is_hopper:
+        return ("async_cyclic",)
+    return ("async_tma",) if tiling.lhs.is_spaced else ("tma",)

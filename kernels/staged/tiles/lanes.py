@@ -1,0 +1,92 @@
+"""Inner products with K spread over a warp's lanes, which suits few outputs and a long K."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from tuner.kernels.common.language import Layout, Shared, Tensor, gl, gluon_jit
+from tuner.kernels.staged.tiles.base import TileMatmul
+from tuner.kernels.staged.tiling import Tiling
+from tuner.kernels.target import Target
+
+
+@gluon_jit
+def lane_products(lhs: Shared, rhs: Shared, cube: gl.constexpr) -> Tensor:
+    """Every product of the step, as [rows, columns, depth]."""
+    a = lhs.load(gl.SliceLayout(1, cube)).to(gl.float32)
+    b = rhs.permute((1, 0)).load(gl.SliceLayout(0, cube)).to(gl.float32)
+    return a[:, None, :] * b[None, :, :]
+
+
+@dataclass(frozen=True)
+class PlaneVec(TileMatmul):
+    """The lanes' products are summed by shuffles at every step."""
+
+    name: ClassVar[str] = "plane_vec"
+
+    def validate(self, tiling: Tiling, target: Target) -> None:
+        self.require(self.depth >= 32, "a block of K 32 or more, one for each lane")
+        self.require(self.columns >= self.warps, "a column for each warp")
+        self.require(self.products <= 256, "a smaller block or more warps")
+
+    @property
+    def outputs(self) -> int:
+        """Of a warp. Each of its lanes holds them all."""
+        return self.rows * self.columns // self.warps
+
+    @property
+    def products(self) -> int:
+        """Of a thread, in one step."""
+        return self.outputs * self.depth // 32
+
+    @property
+    def layout(self) -> Layout:
+        cube = gl.BlockedLayout([1, 1, self.depth // 32], [1, 1, 32], [1, self.warps, 1], [2, 1, 0])
+        return gl.SliceLayout(2, cube)
+
+    @property
+    def registers(self) -> int:
+        return 2 * self.outputs + (self.rows + self.columns // self.warps) * self.depth // 32
+
+    def cycles(self, target: Target) -> float:
+        return (2 * self.products + 20 * self.outputs) * max(self.warps / 4, 1)
+
+    @staticmethod
+    @gluon_jit
+    def multiply(lhs: Shared, rhs: Shared, sums: Tensor) -> Tensor:
+        return sums + gl.sum(lane_products(lhs, rhs, gl.constexpr(sums.type.layout.parent)), 2)
+
+
+@dataclass(frozen=True)
+class Interleaved(PlaneVec):
+    """Each lane keeps its own partial sums, and the shuffles come once, at the end."""
+
+    name: ClassVar[str] = "interleaved"
+
+    def cycles(self, target: Target) -> float:
+        return 2 * self.products * max(self.warps / 4, 1)
+
+    @staticmethod
+    @gluon_jit
+    def begin(sums: Tensor) -> Tensor:
+        warps: gl.constexpr = sums.type.layout.parent.warps_per_cta
+        cube: gl.constexpr = gl.BlockedLayout([1, 1, 1], [1, 1, 32], warps, [2, 1, 0])
+        lane = gl.arange(0, 32, gl.SliceLayout(0, gl.SliceLayout(0, cube)))[None, :][None, :, :]
+        return gl.where(
+            lane == 0, gl.convert_layout(sums, gl.SliceLayout(2, cube))[:, :, None], 0.0
+        )
+
+    @staticmethod
+    @gluon_jit
+    def multiply(lhs: Shared, rhs: Shared, sums: Tensor) -> Tensor:
+        run: gl.constexpr = lhs.shape[1] // 32
+        warps: gl.constexpr = sums.type.layout.warps_per_cta
+        products = lane_products(
+            lhs, rhs, gl.BlockedLayout([1, 1, run], [1, 1, 32], warps, [2, 1, 0])
+        )
+        own = gl.sum(products.reshape([sums.shape[0], sums.shape[1], 32, run]), 3)
+        return sums + gl.convert_layout(own, sums.type.layout, assert_trivial=True)
+
+    @staticmethod
+    @gluon_jit
+    def end(sums: Tensor) -> Tensor:
+        return gl.sum(sums, 2)

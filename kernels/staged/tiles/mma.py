@@ -1,0 +1,62 @@
+"""Each warp multiplies fragments that it has read into registers."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar
+
+from tuner.kernels.common.language import Layout, Shared, Tensor, gl, gluon_jit, hopper
+from tuner.kernels.dtypes import DTYPES
+from tuner.kernels.integers import powers_of_two
+from tuner.kernels.staged.tiles.base import TileMatmul
+from tuner.kernels.staged.tiling import Tiling
+from tuner.kernels.target import Target
+
+
+@dataclass(frozen=True)
+class Mma(TileMatmul):
+    name: ClassVar[str] = "mma"
+
+    def validate(self, tiling: Tiling, target: Target) -> None:
+        self.require(self.dtype != "fp32", "tf32 to be allowed for fp32 data. Try tile=register")
+        self.require(self.rows >= 16, "a block of 16 rows or more, or swap=1")
+        self.require(self.sums_per_thread >= 4, "16x8 outputs for each warp. Try fewer warps")
+
+    @cached_property
+    def warp_tile(self) -> tuple[int, int]:
+        """The squarest share of the block, since a warp reads its rows and its columns."""
+        downs = powers_of_two(self.warps * 8 // self.columns, min(self.warps, self.rows // 16))
+        return min(((self.rows // d, self.columns * d // self.warps) for d in downs), key=sum)
+
+    @property
+    def layout(self) -> Layout:
+        rows, columns = self.warp_tile
+        warps = [self.rows // rows, self.columns // columns]
+        return gl.NVMMADistributedLayout([2, 0], warps, [16, 8])
+
+    @property
+    def fragment_bytes(self) -> int:
+        return sum(self.warp_tile) * self.depth * DTYPES[self.dtype].size
+
+    @property
+    def registers(self) -> int:
+        return self.sums_per_thread + self.fragment_bytes // 256  # Half are live at a time.
+
+    @property
+    def slice_width(self) -> int:
+        return 8 * self.columns // self.warp_tile[1]
+
+    def cycles(self, target: Target) -> float:
+        rate = target.tensor_flops_per_cycle * (0.5 if self.dtype == "tf32" else 1)
+        rate *= (0.6 if target.is_hopper else 0.9) * min(self.warps / 4, 1)
+        arithmetic = 2 * self.rows * self.columns * self.depth / rate
+        return arithmetic + self.warps * self.fragment_bytes / 256
+
+    @staticmethod
+    @gluon_jit
+    def multiply(lhs: Shared, rhs: Shared, sums: Tensor) -> Tensor:
+        per_register: gl.constexpr = 32 // lhs.dtype.primitive_bitwidth
+        a = lhs.load(gl.DotOperandLayout(0, sums.type.layout, per_register))
+        b = rhs.load(gl.DotOperandLayout(1, sums.type.layout, per_register))
+        if per_register == 4:  # fp8 widens exactly, and then sums in full fp32.
+            a, b = a.to(gl.float16), b.to(gl.float16)
+        return hopper.mma_v2(a, b, sums, input_precision="tf32")

@@ -1,0 +1,62 @@
+"""A problem cut into blocks: all that the pipeline knows of a matmul or a convolution."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from tuner.kernels.common.strided import Strided, strided
+from tuner.kernels.plan import Descriptor
+from tuner.kernels.staged.walk import Position, Walk
+from tuner.kernels.view import VECTOR_BYTES, View
+
+
+@dataclass(frozen=True)
+class Boxed:
+    """A tensor, and the walk of a box through it."""
+
+    view: View
+    walk: Walk
+    k_major: bool = True  # For an input: K runs along the tile's rows, not down its columns.
+    varying: int | None = None  # The axis whose size changes from call to call.
+    padded: bool = False  # Rows start on 16 bytes whatever their length, as TMA loads need.
+
+    @cached_property
+    def vector_bytes(self) -> int:
+        return self.view.vector_bytes()
+
+    @cached_property
+    def nbytes(self) -> int:
+        return self.walk.tile[0] * self.walk.tile[1] * self.view.itemsize
+
+    @cached_property
+    def is_spaced(self) -> bool:
+        return any(axis.spacing > 1 for axis in self.walk.axes)
+
+    def pointers(self, counts: Position) -> Strided:
+        sized = zip(self.walk.axes, self.view.shape, strict=True)
+        steps = [1 if axis.stays_within(size, counts) else None for axis, size in sized]
+        return strided(self.view, steps, self.varying)
+
+    def descriptor(self, box: tuple[int, ...]) -> Descriptor:
+        # TMA wants an aligned stride even for an axis of size 1.
+        outer = zip(self.view.shape[:-1], self.view.strides[:-1], strict=True)
+        strides = [stride if size > 1 else VECTOR_BYTES for size, stride in outer]
+        return Descriptor(replace(self.view, strides=(*strides, 1)), box)
+
+
+@dataclass(frozen=True)
+class Tiling:
+    dtype: str
+    lhs: Boxed
+    rhs: Boxed
+    out: Boxed
+    counts: Position  # How far each counter goes. `step` covers all the parts of K.
+
+    @cached_property
+    def items(self) -> int:
+        """The units of work that blocks take: one part of K for one output tile."""
+        return int(self.counts.batch * self.counts.part * self.counts.row * self.counts.column)
+
+    @cached_property
+    def steps(self) -> int:
+        """For each item."""
+        return int(self.counts.step // self.counts.part)

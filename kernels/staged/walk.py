@@ -1,0 +1,114 @@
+"""How the main loop moves a box through a tensor.
+
+The loop counts batches, parts of K, tile rows, tile columns and K steps. A walk maps those
+counters to the corner of a box, as a sum of scaled digits. It is data, fixed at compile time, so a
+matrix and the im2col view of an image differ only in their walks, and no divisor is unknown.
+"""
+
+import math
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from tuner.kernels.common.language import Tensor, Tuple, gl, gluon_jit
+from tuner.kernels.integers import cdiv
+
+
+class Position(NamedTuple):
+    batch: Any
+    part: Any
+    row: Any
+    column: Any
+    step: Any
+
+
+class Counter(IntEnum):
+    """Indexes a `Position`."""
+
+    BATCH = 0
+    PART = 1
+    ROW = 2
+    COLUMN = 3
+    STEP = 4
+
+
+@dataclass(frozen=True)
+class Digit:
+    """`counter // divisor % radix * scale`, with no remainder taken if the radix is 0."""
+
+    counter: int
+    scale: int = 1
+    divisor: int = 1
+    radix: int = 0
+
+    def largest(self, counts: Position) -> int:
+        return ((self.radix or cdiv(counts[self.counter], self.divisor)) - 1) * self.scale
+
+
+@dataclass(frozen=True)
+class Axis:
+    extent: int  # Of the box.
+    digits: tuple[Digit, ...] = ()
+    start: int = 0
+    spacing: int = 1  # Between neighbours in the box: a convolution's stride.
+
+    @classmethod
+    def tiled(cls, counter: Counter, extent: int) -> "Axis":
+        return cls(extent, (Digit(counter, extent),))
+
+    def stays_within(self, size: int, counts: Position) -> bool:
+        corner = self.start + sum(digit.largest(counts) for digit in self.digits)
+        return self.start >= 0 and corner + (self.extent - 1) * self.spacing < size
+
+
+@dataclass(frozen=True)
+class Walk:
+    """The last axis is contiguous in memory. All the others flatten into the rows of a tile."""
+
+    axes: tuple[Axis, ...]
+
+    @cached_property
+    def box(self) -> tuple[int, ...]:
+        return tuple(axis.extent for axis in self.axes)
+
+    @cached_property
+    def tile(self) -> tuple[int, int]:
+        return math.prod(self.box[:-1]), self.box[-1]
+
+    @cached_property
+    def rows_per_entry(self) -> tuple[int, ...]:
+        return tuple(math.prod(self.box[axis + 1 : -1]) for axis in range(len(self.axes) - 1))
+
+
+@gluon_jit
+def digit_at(position: Position, digit: gl.constexpr) -> Tensor:
+    value = position[digit.counter].to(gl.uint32) // digit.divisor  # Unsigned needs no fix-up.
+    if digit.radix > 0:
+        value %= digit.radix
+    return value.to(gl.int32) * digit.scale
+
+
+@gluon_jit
+def corner_at(position: Position, walk: gl.constexpr) -> Tuple:
+    corner: Tuple = ()
+    for axis in gl.static_range(len(walk.axes)):
+        coordinate = walk.axes[axis].start
+        for i in gl.static_range(len(walk.axes[axis].digits)):
+            coordinate += digit_at(position, gl.constexpr(walk.axes[axis].digits[i]))
+        corner += (coordinate,)
+    return corner
+
+
+@gluon_jit
+def box_indices(corner: Tuple, walk: gl.constexpr, layout: gl.constexpr) -> Tuple:
+    """For each axis, the index of every element of the tile: what TMA works out by itself."""
+    row = gl.arange(0, walk.tile[0], gl.SliceLayout(1, layout))[:, None]
+    column = gl.arange(0, walk.tile[1], gl.SliceLayout(0, layout))[None, :]
+    indices: Tuple = ()
+    for axis in gl.static_range(len(walk.axes) - 1):
+        index = corner[axis]
+        if walk.box[axis] > 1:
+            index += row // walk.rows_per_entry[axis] % walk.box[axis] * walk.axes[axis].spacing
+        indices += (index,)
+    return indices + (corner[len(walk.axes) - 1] + column,)  # noqa: RUF005
