@@ -1,5 +1,6 @@
 """Results go to stdout and all else to stderr, so that `--json` leaves JSON alone on stdout."""
 
+import functools
 from collections.abc import Iterable
 from enum import IntEnum
 
@@ -16,9 +17,13 @@ class Status(IntEnum):
     INTERRUPTED = 130
 
 
+# Strings are printed as they are: users' names may look like markup.
+_literal_console = functools.partial(Console, markup=False, emoji=False, highlight=False)
+_STDERR = _literal_console(stderr=True)  # Just one, so that a live bar makes way for a note.
+
+
 def console(*, stderr: bool = False) -> Console:
-    """Strings are printed as they are: users' names may look like markup."""
-    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+    return _STDERR if stderr else _literal_console()
 
 
 def show(*renderables: RenderableType) -> None:

@@ -19,7 +19,7 @@ def bench_tables(bench: Bench) -> Iterator[RenderableType]:
     if bench.summary:
         yield from ("", _summary(bench.summary))
         yield plain(f"The worst is {bench.summary[0].worst_problem}", "dim")
-    yield from ("", *(plain(line, "dim") for line in _environment(where)))
+    yield from (plain(line, "dim") for line in ("", *_environment(where)))
 
 
 def timings_table(title: str, results: Sequence[BenchResult]) -> Table:

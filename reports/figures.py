@@ -36,7 +36,7 @@ def counted(count: int, noun: str) -> str:
 
 def speedup(result: Result) -> float | None:
     """Over torch, where one of our kernels was measured beside it on this very problem."""
-    compared = result.basis == "measured" and result.source != "nearest"
+    compared = result.basis == "measured" and result.source == "exact"
     if compared and result.time_us and result.torch_us and result.config != str(TORCH):
         return result.torch_us / result.time_us
     return None

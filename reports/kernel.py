@@ -27,4 +27,4 @@ def kernel_tables(kernel: Inspection, *, sass: bool) -> Iterator[RenderableType]
     counts = [plain(f"{count:{digits}} {name}") for name, count in kernel.opcodes.items()]
     yield Columns(counts, padding=(0, 2), column_first=True)
     if sass:
-        yield from ("", *map(unbroken, kernel.sass.splitlines()))
+        yield from map(unbroken, ["", *kernel.sass.splitlines()])

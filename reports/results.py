@@ -15,7 +15,7 @@ DEVICE_NOTE = "Times are as under CUDA graphs. `tuner lookup` says what runs fro
 
 def sections(results: Iterable[Result]) -> dict[tuple[str, str], list[Result]]:
     """By target and basis, in order of first appearance."""
-    grouped = defaultdict(list)
+    grouped: dict[tuple[str, str], list[Result]] = defaultdict(list)
     for result in results:
         grouped[result.target, result.basis or "not timed"].append(result)
     return grouped

@@ -54,7 +54,7 @@ def progress(members: Mapping[str, Evidence], basis: str) -> str:
     searched = {anchor: x for anchor, x in members.items() if x.records}
     if not searched:
         return ""
-    axes = _axes("trial", f"speed so far, of the final best, {basis}")
+    axes = _axes("trial", f"share of the final speed, {basis}")
     for anchor, evidence in searched.items():
         records = evidence.records
         axes.step(
@@ -69,6 +69,8 @@ def progress(members: Mapping[str, Evidence], basis: str) -> str:
             markevery=[0, -1],
             url=f"#{anchor}",
         )
+    axes.set_xlim(0, axes.get_xlim()[1] + 1)
+    axes.set_ylim(min(axes.get_ylim()[0], 0.9), 1.01)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     return _svg(axes)

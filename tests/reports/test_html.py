@@ -75,6 +75,9 @@ def test_in_a_browser_it_draws_sorts_makes_no_request_and_logs_no_error(html, tm
         expect(heat_map).to_be_visible()
         expect(heat_map.locator("tr").nth(1).locator("> *")).to_have_text(["wgmma", "12.5", "10.0"])
 
+        section.locator("svg").first.locator("a").last.click()  # The roofline's last point.
+        expect(section.locator("details[open]:target summary")).to_have_text(PREFILL)
+
         for name in HOSTILE[:3]:
             expect(page.get_by_role("link", name=name, exact=True)).to_be_visible()
     assert requests == [file.as_uri()]
