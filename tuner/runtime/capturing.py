@@ -14,7 +14,8 @@ from torch.overrides import TorchFunctionMode
 
 from tuner.kernels.errors import BadInput
 from tuner.kernels.problem import TensorProblem
-from tuner.runtime import dispatch, tracing
+from tuner.runtime import dispatch
+from tuner.runtime.autocast import autocast
 from tuner.runtime.call import Uncovered
 from tuner.runtime.layers import optimize
 from tuner.runtime.operations import Operation, Options, Tensors
@@ -45,19 +46,17 @@ def capture(model: Callable[..., Any], /, *inputs: Any, **kwargs: Any) -> Proble
     def count(operation: Operation, tensors: Tensors, options: Options) -> None:
         if all(x is None or type(x) in {*PLAIN_TYPES, fake_tensor.FakeTensor} for x in tensors):
             try:
-                call = operation.pose(tracing.autocast(operation, tensors), options, fake=True)
+                call = operation.pose(autocast(operation, tensors), options, fake=True)
             except Uncovered:
                 return
             problems[call.problem] += 1
 
     # A model that is still on the CPU is on its way to a GPU, so the GPU's autocast applies.
     kind = "cuda" if torch.is_autocast_enabled("cuda") else "cpu"
-    autocast = torch.autocast(
-        "cpu", torch.get_autocast_dtype(kind), torch.is_autocast_enabled(kind)
-    )
+    casting = torch.autocast("cpu", torch.get_autocast_dtype(kind), torch.is_autocast_enabled(kind))
     token = dispatch.observer.set(count)
     try:
-        with fake_tensor.FakeTensorMode(allow_non_fake_inputs=True), torch.no_grad(), autocast:
+        with fake_tensor.FakeTensorMode(allow_non_fake_inputs=True), torch.no_grad(), casting:
             with _Hollowing() as hollowing:
                 inputs, kwargs = copy.deepcopy((inputs, kwargs))
             if isinstance(model, nn.Module):

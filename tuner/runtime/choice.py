@@ -43,12 +43,12 @@ class Chooser:
     def choose(self, estimates: bool) -> Choice:
         """With `estimates`, an estimated winner counts where nothing measured has a say."""
         if error := self.table.error:
-            return self._fallback(str(error), error)
+            return self.fallback(str(error), error)
         try:
             found = self._pinned() or self._tuned("measured")
             return found or (self._tuned("estimated") if estimates else None) or self._untuned()
         except StoreError as damaged:
-            return self._fallback(str(damaged), damaged)
+            return self.fallback(str(damaged), damaged)
 
     def _pinned(self) -> Choice | None:
         config = self.table.pins.get(self._text)
@@ -85,7 +85,7 @@ class Chooser:
             return self._stale(why_stale)
         for rows in larger[0], *[rows for rows in tuned if rows < problem.rows][-1:]:
             if self._finalist(winners[str(problem.with_rows(rows))]).config == TORCH.family:
-                return self._fallback(f"never tuned, and torch won at the neighbouring size {rows}")
+                return self.fallback(f"never tuned, and torch won at the neighbouring size {rows}")
         reason = f"never tuned; borrows the {basis} winner of the next larger size, {larger[0]}"
         choice = self._admitted(self._finalist(lender).config, "nearest", reason, basis)
         if isinstance(choice.trouble, Unavailable) or not choice.trouble:
@@ -94,8 +94,8 @@ class Chooser:
 
     def _untuned(self) -> Choice:
         if self._text in self.table.winners["estimated"]:
-            return self._fallback("never tuned on this GPU, which doesn't run estimated winners")
-        return self._fallback("never tuned")
+            return self.fallback("never tuned on this GPU, which doesn't run estimated winners")
+        return self.fallback("never tuned")
 
     def _admitted(
         self, config: str, source: Source, reason: str, basis: Basis | None = None
@@ -104,15 +104,15 @@ class Chooser:
             self.admit(config)
         except TunerError as error:
             refusal = type(error)(f"the {source} config {config} can't run: {error}")
-            return self._fallback(str(refusal), refusal)
+            return self.fallback(str(refusal), refusal)
         target = self.table.target
         return Choice(Result(self._text, target, config, basis, source, reason, None, None, 0))
 
     def _stale(self, why: str) -> Choice:
         advice = f"a stored winner is stale: {why}. Run `tuner sweep` again to re-check it."
-        return self._fallback(f"the winner is stale: {why}", Unavailable(advice))
+        return self.fallback(f"the winner is stale: {why}", Unavailable(advice))
 
-    def _fallback(self, reason: str, trouble: TunerError | None = None) -> Choice:
+    def fallback(self, reason: str, trouble: TunerError | None = None) -> Choice:
         key = self._text, self.table.target
         return Choice(Result(*key, TORCH.family, None, "fallback", reason, None, None, 0), trouble)
 

@@ -31,11 +31,7 @@ def pose_conv2d(
     if len(x.shape) not in (3, 4) or len(weight.shape) != 4:
         raise Uncovered("an input or a weight with so many axes")
     x = x if batched else x.split(0, 1)
-    stride, dilation, (groups,) = (
-        _integers(pair(stride)),
-        _integers(pair(dilation)),
-        _integers([groups]),
-    )
+    stride, dilation, (groups,) = map(_integers, (pair(stride), pair(dilation), [groups]))
     if x.shape[1] != weight.shape[1] * groups:
         raise Uncovered("channels that don't match")
     if "bias" in given and given["bias"].shape != weight.shape[:1]:
@@ -75,7 +71,7 @@ def pair(value: Any) -> tuple[Any, ...]:
 def explicit_padding(
     padding: Any, taps: Sequence[int], dilation: Sequence[int]
 ) -> tuple[tuple[Any, ...], tuple[int, ...]]:
-    """The padding of both sides, and what "same" adds at the bottom and right for an even filter."""
+    """That of both sides, and what "same" adds at the bottom and right for an even filter."""
     if padding != "same":
         return pair(0 if padding == "valid" else padding), (0, 0)
     height, width = dilation[0] * (taps[0] - 1), dilation[1] * (taps[1] - 1)

@@ -25,7 +25,7 @@ def matmul(
     """`activation(torch.matmul(a, b) + bias)`."""
     if out is None:
         return dispatch(MATMUL, (a, b, bias), (activation,), config)
-    return dispatch(MATMUL_OUT, (a, b, bias, out), (activation,), config)
+    return dispatch(MATMUL_OUT, (a, b, out, bias), (activation,), config)
 
 
 def linear(

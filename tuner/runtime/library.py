@@ -11,7 +11,8 @@ from torch import Tensor
 
 from tuner.runtime import twins
 from tuner.runtime.convolutions import explicit_padding, pad_end, pair
-from tuner.runtime.dispatch import dispatch, find_site, run_site
+from tuner.runtime.dispatch import dispatch
+from tuner.runtime.finding import find_site, unusual_site
 from tuner.runtime.operations import (
     CONV2D,
     LINEAR,
@@ -33,7 +34,8 @@ def registered(
 ) -> Tensor:
     route = None if config is None else str(config), traced
     if operation is MATMUL_OUT:
-        return twins.deliver(torch.ops.tuner.matmul(*tensors[:3], *options, *route), tensors[3])
+        a, b, out, bias = tensors
+        return twins.deliver(torch.ops.tuner.matmul(a, b, bias, *options, *route), out)
     y: Tensor
     if operation is not CONV2D:
         y = getattr(torch.ops.tuner, operation.name)(*tensors, *options, *route)
@@ -50,9 +52,10 @@ def _define(operation: Operation, schema: str, backward: Callable[..., Gradients
     name, count = f"tuner::{operation.name}", len(operation.operands)
 
     def run(*arguments: Any) -> Tensor:
-        *options, config, traced = (tuple(x) if type(x) is list else x for x in arguments[count:])
-        tensors = arguments[:count]
-        return run_site(find_site(operation, tensors, tuple(options), config, traced), tensors)
+        tensors, (config, traced) = arguments[:count], arguments[-2:]
+        options = tuple(tuple(x) if isinstance(x, list) else x for x in arguments[count:-2])
+        site = find_site(operation, tensors, options, config, "traced" if traced else "prepared")
+        return (site or unusual_site(operation, options, config)).run(tensors)
 
     def save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
         # A frozen weight needs no gradient, and then its input need not be kept.

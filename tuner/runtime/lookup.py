@@ -60,13 +60,10 @@ def _explain(
     def explain(problem: TensorProblem) -> Result:
         # Configs can't be validated without Triton, but a laptop may still read a server's store.
         admit = functools.partial(state.current.admit, problem, target) if triton_version() else str
-        result = Chooser(problem, table, graph, admit).choose(estimates=True).result
+        chooser = Chooser(problem, table, graph, admit)
         if state.current.disabled:
-            reason = "TUNER_DISABLE is set"
-            return Result(
-                str(problem), target.name, "torch", None, "fallback", reason, None, None, 0
-            )
-        return result
+            return chooser.fallback("TUNER_DISABLE is set").result
+        return chooser.choose(estimates=True).result
 
     return _with_trials([explain(problem) for problem in problems], db)
 

@@ -15,7 +15,7 @@ from tuner.runtime.call import Call, Uncovered, view_of
 from tuner.runtime.convolutions import pose_conv2d
 from tuner.runtime.matmuls import pose_linear, pose_matmul, pose_scaled_mm
 
-Tensors: TypeAlias = tuple[Any, ...]  # Each a tensor, or None for a bias that is absent.
+Tensors: TypeAlias = tuple[Any, ...]  # The last is the bias, or None.
 Options: TypeAlias = tuple[Any, ...]
 
 
@@ -32,8 +32,6 @@ class Operation:
     def pose(self, tensors: Tensors, options: Options, fake: bool = False) -> Call:
         """For real calls, traced ones and `capture` alike. Raises `Uncovered` if no kernel fits."""
         named = {name: x for name, x in zip(self.operands, tensors, strict=True) if x is not None}
-        if not named.keys() >= set(self.operands) - {"bias"}:
-            raise Uncovered("None for an operand")
         if len({x.device for x in named.values()}) > 1:
             raise Uncovered("tensors on different devices")
         if self.activates and options[-1] is not None:
@@ -55,7 +53,7 @@ _cudnn = functools.partial(torch._C._get_fp32_precision_getter, "cuda", "conv")
 LINEAR = Operation("linear", ("a", "b", "bias"), twins.linear, pose_linear, _cublas)
 MATMUL = Operation("matmul", ("a", "b", "bias"), twins.matmul, pose_matmul, _cublas)
 MATMUL_OUT = Operation(
-    "matmul_out", ("a", "b", "bias", "out"), twins.matmul_out, pose_matmul, _cublas, autocasts=False
+    "matmul_out", ("a", "b", "out", "bias"), twins.matmul_out, pose_matmul, _cublas, autocasts=False
 )
 SCALED_MM = Operation(
     *("scaled_mm", ("a", "b", "scale_a", "scale_b", "bias"), twins.scaled_mm, pose_scaled_mm),

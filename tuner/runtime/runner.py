@@ -1,7 +1,6 @@
 """From a launch on named operands to a function of the caller's tensors."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -9,7 +8,7 @@ from torch import Tensor
 from tuner.kernels.view import View
 from tuner.runtime import twins
 from tuner.runtime.call import Call, torch_dtype
-from tuner.runtime.operations import Operation
+from tuner.runtime.operations import Operation, Tensors
 
 
 def runner(
@@ -17,17 +16,17 @@ def runner(
     call: Call,
     device: torch.device,
     launch: Callable[[Mapping[str, Tensor]], None],
-) -> Callable[..., Tensor]:
+) -> Callable[[Tensors], Tensor]:
     names, copies = operation.operands, list(call.copies.items())
     shape, strides, dtype = call.result.shape, call.result.strides, torch_dtype(call.result)
 
-    def operands(tensors: tuple[Any, ...]) -> dict[str, Tensor]:
-        named = dict(zip(names, tensors, strict=False))  # Checking the lengths doubles its cost.
+    def operands(tensors: Tensors) -> dict[str, Tensor]:
+        named = dict(zip(names, tensors))  # noqa: B905 (The keyword is slow.)
         for name, copy in copies:
             named[name] = copy(named[name])
         return named
 
-    def into_new(*tensors: Any) -> Tensor:
+    def into_new(tensors: Tensors) -> Tensor:
         named = operands(tensors)
         out = named["out"] = torch.empty_strided(shape, strides, dtype=dtype, device=device)
         launch(named)
@@ -36,11 +35,11 @@ def runner(
     if "out" not in names:
         return into_new
     if not call.writes_out:
-        return lambda *tensors: twins.deliver(into_new(*tensors), tensors[-1])
+        return lambda tensors: twins.deliver(into_new(tensors), tensors[names.index("out")])
     inputs = [(view, _extent(view)) for name, view in call.views.items() if name != "out"]
     out_bytes = _extent(call.views["out"])
 
-    def into_given(*tensors: Any) -> Tensor:
+    def into_given(tensors: Tensors) -> Tensor:
         named = operands(tensors)
         out = named["out"]
         for view, nbytes in inputs:

@@ -1,20 +1,17 @@
-"""What dispatch keeps for one signature of a call: the function that runs it, and its source."""
+"""What dispatch keeps for one signature of a call: the function that runs it."""
 
-import functools
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Self
 
+import torch
 from torch import Tensor
 
 from tuner.runtime.call import Call
-from tuner.runtime.choice import Choice
-from tuner.runtime.operations import Operation, Options
+from tuner.runtime.operations import Operation, Options, Tensors
 from tuner.runtime.runner import runner
 from tuner.runtime.selection import Selection
-from tuner.runtime.state import Runtime
-
-Run = Callable[..., Tensor]
+from tuner.runtime.usage import calls
 
 
 class Site:
@@ -22,26 +19,20 @@ class Site:
 
     def __init__(self, operation: Operation, options: Options) -> None:
         self.operation, self.options = operation, options
-        self.source = "fallback"
-        self.run: Run | None = None  # Until `load`.
-        self.in_graph: Site | None = None  # Where a CUDA graph would choose otherwise.
 
-    def load(self) -> Run:
-        self.run = self._twin()
-        return self.run
+    def run(self, tensors: Tensors) -> Tensor:
+        calls["fallback"] += 1
+        return self.twin(tensors)
+
+    def twin(self, tensors: Tensors) -> Tensor:
+        return self.operation.twin(*tensors, *self.options)
 
     def renewed(self) -> Self:
         return self
 
-    def _twin(self) -> Run:
-        twin, options = self.operation.twin, self.options
-        return lambda *tensors: twin(*tensors, *options)
-
 
 class ProblemSite(Site):
-    """Nothing is compiled before `load`, so a choice that is never used costs nothing."""
-
-    in_graph: "ProblemSite | None"
+    """Nothing is compiled before its first run, so a choice that is never used costs nothing."""
 
     def __init__(
         self, operation: Operation, options: Options, call: Call, selection: Selection, auto: bool
@@ -49,35 +40,48 @@ class ProblemSite(Site):
         """With `auto`, the selection is the one for eager calls, and graphs get their own."""
         super().__init__(operation, options)
         self.call, self.selection, self._auto = call, selection, auto
+        self._source = ""
+        self._run: Callable[[Tensors], Tensor] | None = None
+        self._in_graph: ProblemSite | None = None
         if auto:
             for_graphs = replace(selection, graph=True)
             if for_graphs.choice.result.config != selection.choice.result.config:
-                self.in_graph = ProblemSite(operation, options, call, for_graphs, auto=False)
+                self._in_graph = ProblemSite(operation, options, call, for_graphs, auto=False)
 
-    def load(self) -> Run:
-        launch, device = self.selection.load(), self.selection.place.device
-        runtime, choice = self.selection.runtime, self.selection.choice
-        runtime.adopt(choice)
-        run = runner(self.operation, self.call, device, launch) if launch else self._twin()
-        if choice.is_miss and runtime.records_misses:
-            run = functools.partial(_counting_miss, runtime, choice, run)
-        self.source = choice.result.source
-        self.run = run
-        return run
+    def run(self, tensors: Tensors) -> Tensor:
+        site = self.for_now() if self._in_graph else self
+        run = site._run or site._load()
+        calls[site._source] += 1
+        return run(tensors)
+
+    def for_now(self) -> "ProblemSite":
+        """Asking CUDA takes time, so it is asked only where the answer matters."""
+        in_graph = self._in_graph
+        return in_graph if in_graph and torch.cuda.is_current_stream_capturing() else self
 
     def renewed(self) -> Self:
         selection = replace(self.selection)
         successor = type(self)(self.operation, self.options, self.call, selection, self._auto)
-        if successor._choices() == self._choices():
+        old, new = self._selections(), successor._selections()
+        if [x.choice.result for x in new] == [x.choice.result for x in old]:
             return self
-        for site in filter(None, (successor, successor.in_graph)):
-            site.selection.precompile()
+        for selection in new:
+            selection.precompile()
         return successor
 
-    def _choices(self) -> list[object]:
-        return [site.selection.choice.result for site in (self, self.in_graph) if site]
+    def _selections(self) -> list[Selection]:
+        return [site.selection for site in (self, self._in_graph) if site]
 
+    def _load(self) -> Callable[[Tensors], Tensor]:
+        launch, device = self.selection.load(), self.selection.place.device
+        runtime, choice = self.selection.runtime, self.selection.choice
+        runtime.adopt(choice)
+        run = runner(self.operation, self.call, device, launch) if launch else self.twin
 
-def _counting_miss(runtime: Runtime, choice: Choice, run: Run, *tensors: Tensor | None) -> Tensor:
-    runtime.count_miss(choice)
-    return run(*tensors)
+        def counting_misses(tensors: Tensors) -> Tensor:
+            runtime.count_miss(choice)
+            return run(tensors)
+
+        self._source = choice.result.source
+        self._run = counting_misses if choice.is_miss and runtime.records_misses else run
+        return self._run

@@ -3,14 +3,13 @@
 import contextlib
 import dataclasses
 import functools
-import math
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from types import EllipsisType
-from typing import Any, Literal, Protocol, Self, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from tuner.db.errors import StoreBusy
 from tuner.db.location import Where, locate
@@ -25,6 +24,7 @@ from tuner.runtime.gpu import find_target
 from tuner.runtime.table import Table, split_rows
 
 Graphs: TypeAlias = bool | Literal["auto"]
+Guard: TypeAlias = Callable[..., bool]  # Whether a site is the one for these tensors.
 
 READ_WAIT_S = 0.05  # Outlasts one commit. A store that stays locked is read in the background.
 BACKGROUND_S = 2.0
@@ -44,15 +44,8 @@ class Settings:
         if self.graphs not in (True, False, "auto"):
             raise BadInput(f"graphs must be True, False or 'auto', not {self.graphs!r}.")
         seconds = self.reload_every
-        if seconds is not None and not (
-            isinstance(seconds, int | float) and 0 < seconds < math.inf
-        ):
+        if seconds is not None and not (isinstance(seconds, int | float) and 0 < seconds < 1e9):
             raise BadInput(f"reload_every must be a positive number of seconds, not {seconds!r}.")
-
-
-class Renewable(Protocol):
-    def renewed(self) -> Self:
-        """Its successor under today's tables, with any new kernel compiled."""
 
 
 class Runtime:
@@ -64,7 +57,7 @@ class Runtime:
         self.disabled = _is_set("TUNER_DISABLE")
         wanted = settings.record_misses
         self.records_misses = _is_set("TUNER_RECORD_MISSES") if wanted is None else wanted
-        self.sites: dict[Any, Any] = {}  # Each is `Renewable`, and keyed by a call's signature.
+        self.sites: dict[Hashable, tuple[tuple[Guard, Any], ...]] = {}
         self._tables: dict[str, Table] = {}
         self._failures: dict[tuple[str, str, str], str] = {}
         self._reloading = Chore(self._poll, settings.reload_every or BACKGROUND_S)
@@ -122,9 +115,10 @@ class Runtime:
 
     def renew_sites(self) -> None:
         """Each site keeps running its old kernel until the new one is compiled."""
-        site: Renewable
-        for key, site in list(self.sites.items()):
-            self.sites[key] = site.renewed()
+        for key, known in list(self.sites.items()):
+            renewed = tuple((guard, site.renewed()) for guard, site in known)
+            if key in self.sites:
+                self.sites[key] = renewed
 
     def close(self) -> None:
         self._reloading.stop()

@@ -80,7 +80,7 @@ def matmul(a: Tensor, b: Tensor, bias: Tensor | None, activation: str | None) ->
 
 
 def matmul_out(
-    a: Tensor, b: Tensor, bias: Tensor | None, out: Tensor, activation: str | None
+    a: Tensor, b: Tensor, out: Tensor, bias: Tensor | None, activation: str | None
 ) -> Tensor:
     if bias is None and activation is None:
         return torch.matmul(a, b, out=out)
