@@ -6,7 +6,7 @@ import json
 import re
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 
 from tuner.kernels.errors import BadInput
@@ -14,6 +14,7 @@ from tuner.workloads import listing, miopen, table, tunableop
 from tuner.workloads.workload import Row
 
 MAX_FILE = 2**31  # Bytes on disk, and characters once decompressed.
+MAX_CONFIG = 2**24
 MAX_LINE = 2**16
 CHUNK = 2**20
 OPENING_LINES = 5000  # These, within the first chunk, tell a file's kind.
@@ -104,4 +105,15 @@ def _read(
 def _read_json(
     head: str, chunks: Iterator[str], dtype: str | None, tokens: Sequence[int]
 ) -> Iterator[Row]:
-    raise BadInput("JSON")
+    # Both readers import torch, which the other kinds of file do without.
+    bare_list = head.lstrip().startswith("[")
+    if bare_list or '"traceEvents"' in head:
+        from tuner.workloads import trace
+
+        return trace.read(chunks, bare_list=bare_list)
+    text = "".join(islice(chunks, MAX_CONFIG // CHUNK))
+    if next(chunks, ""):
+        raise BadInput("it has no traceEvents, and is larger than 16 MiB, the limit for a config.")
+    from tuner.workloads import huggingface
+
+    return huggingface.read(text, dtype, tokens)

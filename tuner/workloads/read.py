@@ -69,6 +69,10 @@ def _read(source: Source, dtype: str | None, tokens: Sequence[int]) -> Iterable[
         return read_path(Path(source), dtype, tokens)
     if not isinstance(source, str):
         raise BadInput(f"expected a problem or a file's path, not {source!r:.60}.")
+    if source.lower().startswith("hf:"):
+        from tuner.workloads.huggingface import download_config  # It imports torch.
+
+        return read_path(download_config(source[3:].strip()), dtype, tokens)
     path = os.path.expanduser(source)
     if os.path.exists(path) or _LIKE_A_PATH.search(source):
         return read_path(Path(path), dtype, tokens)
