@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import torch
 import triton
 
-from tuner.kernels.common.language import Tensor, jit, tl
+from tuner.kernels.common.language import Tensor, Tuple, jit, tl
 
 GROUP_ROWS = 8
 CONFIGS = [
@@ -35,8 +35,8 @@ def tiles(
     m: tl.constexpr,
     n: tl.constexpr,
     k: tl.constexpr,
-    a_strides: tuple[int, ...],
-    b_strides: tuple[int, ...],
+    a_strides: Tuple,
+    b_strides: Tuple,
     precision: tl.constexpr,
     group: tl.constexpr,
     block_m: tl.constexpr,
@@ -61,9 +61,8 @@ def tiles(
     tl.store(out + (batch * m + row) * n + column, sums, (row < m) & (column < n))
 
 
-autotuned = triton.autotune(CONFIGS, key=["m", "n", "k", "a_strides", "b_strides", "precision"])(
-    tiles
-)
+KEY = ["m", "n", "k", "a_strides", "b_strides", "precision"]
+autotuned = triton.autotune(CONFIGS, KEY)(tiles)
 
 
 def matmul(a: torch.Tensor, b: torch.Tensor, *, tf32: bool) -> torch.Tensor:

@@ -62,10 +62,7 @@ class Trials:
             reference.verify(lambda _: sample())
             try:
                 return timing.host_us(self._gpu, user_call(problem, tensors, str(config)), sample())
-            except (
-                TunerError,
-                ImportError,
-            ):  # A real call would pose these operands as another problem.
+            except TunerError:  # A real call would pose these operands as another problem.
                 return None
 
     def race(self, configs: Sequence[Config]) -> list[Finalist]:
