@@ -40,7 +40,7 @@ def _pipeline() -> Iterator[Case]:
         "block=128x128x64,stages=4,warps=4,store=tma,consumers=2",
         "block=64x128x64,stages=2,warps=8,store=direct,consumers=2",
         "block=64x128x64,stages=3,warps=4,store=tma,blocks_per_sm=2",
-        "block=256x64x64,stages=3,warps=4,store=tma,swap=1",
+        "block=256x64x64,stages=3,warps=8,store=tma,swap=1",
     ):
         yield Case(wide, f"{FAST},{config}")
     yield Case(wide, "staged:tile=wgmma,load=async_tma,specialized=1,consumers=2")
