@@ -1,3 +1,5 @@
+import math
+
 import pytest
 import torch
 
@@ -5,6 +7,7 @@ from tests.emulator.harness import launch
 from tuner.emulator import EmulationError
 from tuner.kernels.common.language import (
     async_copy,
+    compile_time,
     cp_async,
     gl,
     gluon_jit,
@@ -16,16 +19,21 @@ from tuner.kernels.common.language import (
 )
 
 
+@compile_time
+def byte_count(shape):
+    return 4 * math.prod(shape)
+
+
 @gluon_jit
 def relay(source, target, start, end, fault: gl.constexpr = ""):
     """Moves one box from `start` in the source to `end` in the target."""
-    tile = gl.allocate_shared_memory(source.dtype, source.block_type.shape, source.layout)
+    tile = gl.allocate_shared_memory(source.dtype, source.block_shape, None)
     full = gl.allocate_shared_memory(gl.int64, [1], mbarrier.MBarrierLayout())
     if fault != "no init":
         mbarrier.init(full, count=1 + (fault == "count"))
     if fault != "unfenced init":
         hopper.fence_async_shared()
-    mbarrier.expect(full, source.block_type.nbytes + 16 * (fault == "bytes"))
+    mbarrier.expect(full, byte_count(tile.shape) + 16 * (fault == "bytes"))
     if fault == "unfenced read":
         tile.load(None)
     tma_load(source, start, full, tile)
@@ -36,7 +44,7 @@ def relay(source, target, start, end, fault: gl.constexpr = ""):
         tile.store(tile.load(None))
     tma_store(target, end, tile)
     if fault == "overwrite":
-        tile.slice(0, 1).store(tile.slice(1, 1).load(None))
+        tile.index(0).store(tile.index(1).load(None))
     tma.store_wait(fault == "store left in flight")
 
 
@@ -138,3 +146,17 @@ def test_shared_memory_starts_as_nan():
 def test_misused_cp_async_or_wgmma_raises(args, complaint):
     with pytest.raises(EmulationError, match=complaint):
         launch(square, torch.ones(80).half(), torch.ones(8, 8), *args)
+
+
+@gluon_jit
+def arrive_at(index, pred):
+    barriers = gl.allocate_shared_memory(gl.int64, [2, 1], mbarrier.MBarrierLayout())
+    mbarrier.init(barriers.index(1), count=1)
+    mbarrier.arrive(barriers.index(index), pred=pred)
+
+
+@pytest.mark.parametrize("index", [-1, 2])
+def test_an_index_outside_shared_memory_raises_only_if_it_is_used(index):
+    launch(arrive_at, index, False)
+    with pytest.raises(EmulationError, match="out of bounds in shared memory"):
+        launch(arrive_at, index, True)

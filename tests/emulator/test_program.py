@@ -33,15 +33,15 @@ def reader(tile, full, out, fences: gl.constexpr, phase: gl.constexpr):
 @gluon_jit
 def handoff(out, fences: gl.constexpr, count: gl.constexpr, phase: gl.constexpr):
     """Two partitions each fill half a tile with their number of warps, and a third squares it."""
-    tile = gl.allocate_shared_memory(gl.float16, [8, 8], None)
+    halves = gl.allocate_shared_memory(gl.float16, [2, 4, 8], None)
     full = gl.allocate_shared_memory(gl.int64, [1], mbarrier.MBarrierLayout())
     mbarrier.init(full, count=count)
     await_inputs(True)
     gl.warp_specialize(
         [
-            (reader, (tile, full, out, fences, phase)),
-            (writer, (tile.slice(0, 4), full, out, fences)),
-            (writer, (tile.slice(4, 4), full, out, fences)),
+            (reader, (halves.reshape([8, 8]), full, out, fences, phase)),
+            (writer, (halves.index(0), full, out, fences)),
+            (writer, (halves.index(1), full, out, fences)),
         ],
         [1, 2],
         [24, 24],

@@ -13,7 +13,7 @@ from tuner.emulator.shared import Access, Shared
 from tuner.emulator.source import emulates
 from tuner.emulator.tensor import Array, array
 from tuner.kernels.common import language
-from tuner.kernels.common.language import async_copy, shared_layout, tl, tma
+from tuner.kernels.common.language import async_copy, tma
 from tuner.kernels.view import VECTOR_BYTES
 
 CP_ASYNC = Access("a cp.async", writes=True)
@@ -82,8 +82,6 @@ class TensorMap:
         if not view.is_contiguous_along(-1) or any(n % VECTOR_BYTES for n in lengths):
             raise EmulationError(f"TMA needs the rows of {view.buffer} aligned to 16 bytes")
         self.memory, self.dtype, self.block_shape = memory, memory.dtype, box
-        self.block_type = tl.block_type(self.dtype, list(box))
-        self.layout = shared_layout(box, self.dtype)
 
     def clip(self, corner: Sequence[Any]) -> tuple[Array, tuple[slice, ...]]:
         """The elements of the tensor that the box at `corner` covers, and where in the box."""

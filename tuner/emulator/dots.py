@@ -9,7 +9,7 @@ from tuner.emulator.errors import EmulationError
 from tuner.emulator.program import running
 from tuner.emulator.shared import Access, Shared
 from tuner.emulator.source import emulates
-from tuner.emulator.tensor import Array, Tensor
+from tuner.emulator.tensor import Array, Elements, Tensor
 from tuner.kernels.common.language import gl, hopper, tl
 
 WGMMA = Access("a wgmma", writes=False, async_proxy=True)
@@ -19,7 +19,7 @@ TF32_BITS = np.uint32(0xFFFFE000)
 class Accumulator:
     """Sums that a wgmma may still be writing. Only a wait that covers it gives them back."""
 
-    def __init__(self, sums: Tensor, event: int = 0) -> None:
+    def __init__(self, sums: Tensor, event: int) -> None:
         self.sums, self.event = sums, event
         self.type, self.shape, self.dtype = sums.type, sums.shape, sums.dtype
 
@@ -35,8 +35,8 @@ def _widen(operand: Array, precision: str | None) -> Array:
 
 @emulates(tl.dot, hopper.mma_v2)
 def dot(
-    a: Tensor | Shared,
-    b: Tensor | Shared,
+    a: Elements,
+    b: Elements,
     acc: Tensor | None = None,
     input_precision: str | None = None,
 ) -> Tensor:
@@ -54,9 +54,6 @@ def dot_fma(a: Tensor, b: Tensor, acc: Tensor) -> Tensor:
     return dot(a, b, acc, "ieee")
 
 
-emulates(hopper.warpgroup_mma_init)(Accumulator)
-
-
 @emulates(hopper.warpgroup_mma)
 def warpgroup_mma(
     a: Tensor | Shared,
@@ -64,8 +61,6 @@ def warpgroup_mma(
     acc: Tensor | Accumulator,
     *,
     use_acc: Any = True,
-    precision: str | None = None,
-    max_num_imprecise_acc: int | None = None,
     is_async: bool = False,
 ) -> Any:
     event = sum(operand.begin(WGMMA) for operand in (a, b) if isinstance(operand, Shared))

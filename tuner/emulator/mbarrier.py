@@ -41,7 +41,7 @@ class MBarrier:
 
 def mbarrier_in(buffer: Shared) -> MBarrier:
     if buffer.mbarrier is None:
-        raise EmulationError("an mbarrier is used before init or after invalidate")
+        raise EmulationError("an mbarrier is used before init")
     return buffer.mbarrier
 
 
@@ -49,13 +49,6 @@ def mbarrier_in(buffer: Shared) -> MBarrier:
 def init(buffer: Shared, count: int) -> None:
     running().knows.finished |= buffer.begin(Access("an mbarrier's init", writes=True))
     buffer.mbarrier = MBarrier(count)
-
-
-@emulates(mbarrier.invalidate)
-def invalidate(buffer: Shared) -> None:
-    if mbarrier_in(buffer).copies:
-        raise EmulationError("an mbarrier is invalidated without waiting for its copies")
-    buffer.mbarrier = None
 
 
 @emulates(mbarrier.arrive)

@@ -1,6 +1,6 @@
 """Global memory: a view's elements, and pointers into them."""
 
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -73,14 +73,6 @@ class Pointers:
     @property
     def dtype(self) -> Any:
         return tl.pointer_type(self.memory.dtype)
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return tuple(self.offsets.shape)
-
-    @property
-    def type(self) -> Self:
-        return self
 
 
 @emulates(tl.load, gl.load)

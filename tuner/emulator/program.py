@@ -146,7 +146,7 @@ def fence_async_shared() -> None:
 
 
 @emulates(gdc_wait)
-def gdc_wait() -> None:
+def await_previous_kernel() -> None:
     running().knows.finished |= PREVIOUS_KERNEL
 
 

@@ -7,7 +7,7 @@ access that could tell that from its taking effect as late as possible is a race
 import math
 import operator
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from tuner.emulator.errors import EmulationError
 from tuner.emulator.memory import poison
 from tuner.emulator.program import running
 from tuner.emulator.source import emulates
-from tuner.emulator.tensor import NUMPY_TYPES, TRITON_TYPES, Array, Tensor
+from tuner.emulator.tensor import NUMPY_TYPES, Array, Elements, Tensor
 from tuner.kernels.common.language import Layout, gl
 
 if TYPE_CHECKING:
@@ -32,11 +32,11 @@ LOAD = Access("a load from shared memory", writes=False)
 STORE = Access("a store to shared memory", writes=True)
 
 
-class Shared:
+class Shared(Elements):
     """An allocation or a part of one."""
 
     def __init__(self, data: Array, layout: Layout, accessed: list["Shared"]) -> None:
-        self.data, self.layout = data, layout
+        super().__init__(data, layout)
         self.mbarrier: MBarrier | None = None
         self._accessed = accessed  # All such parts of the allocation.
         self._overlapping: list[Shared] = []
@@ -90,36 +90,16 @@ class Shared:
         running().knows.finished |= self.begin(STORE)
         self.fill(value.data)
 
-    @property
-    def dtype(self) -> Any:
-        return TRITON_TYPES[self.data.dtype]
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return tuple(self.data.shape)
-
-    @property
-    def type(self) -> Self:
-        return self
-
     def index(self, index: Any) -> "Shared | OutOfBounds":
         if not 0 <= int(index) < len(self.data):
             return OutOfBounds(int(index))
         return self._part(operator.getitem, (int(index), ...))
-
-    def slice(self, start: int, length: int, dim: int = 0) -> "Shared":
-        return self._part(_slice, int(start), length, dim)
 
     def permute(self, order: tuple[int, ...]) -> "Shared":
         return self._part(np.transpose, order)
 
     def reshape(self, shape: tuple[int, ...]) -> "Shared":
         return self._part(_reshape, shape)
-
-    def _reinterpret(self, dtype: Any, shape: tuple[int, ...], layout: Layout) -> "Shared":
-        part = self._part(_reinterpret, NUMPY_TYPES[dtype], shape)
-        part.layout = layout
-        return part
 
     def _part(self, select: Callable[..., Array], *args: Any) -> "Shared":
         """The same object each time, so that a ring has only as many parts as it has stages."""
@@ -139,21 +119,11 @@ class OutOfBounds:
         raise EmulationError(f"index {self._index} is out of bounds in shared memory")
 
 
-def _slice(data: Array, start: int, length: int, axis: int) -> Array:
-    if not 0 <= start <= data.shape[axis] - length:
-        raise EmulationError(f"a slice at {start} is out of bounds in shared memory")
-    return data.swapaxes(0, axis)[start : start + length].swapaxes(0, axis)
-
-
 def _reshape(data: Array, shape: tuple[int, ...]) -> Array:
     reshaped = data.reshape(shape)
     if not np.may_share_memory(reshaped, data):
         raise EmulationError(f"reshaping a strided shared buffer to {shape} is not emulated")
     return reshaped
-
-
-def _reinterpret(data: Array, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Array:
-    return _slice(_reshape(data, (-1,)).view(dtype), 0, math.prod(shape), 0).reshape(shape)
 
 
 @emulates(gl.allocate_shared_memory)

@@ -90,13 +90,32 @@ def _divide(a: Array, b: Array) -> Array:
     return np.divide(a, b, dtype=np.float32)
 
 
-class Tensor:
-    """Immutable. Its layout has no effect, and is None where only the compiler could derive it."""
+class Elements:
+    """In registers or shared memory. The layout has no effect, and is None if it isn't known."""
 
     __slots__ = ("data", "layout")
 
     def __init__(self, data: Array, layout: Layout = None) -> None:
         self.data, self.layout = data, layout
+
+    @property
+    def dtype(self) -> Any:
+        return TRITON_TYPES[self.data.dtype]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.data.shape)
+
+    @property
+    def type(self) -> Self:
+        """Kernels read `layout` and `shape` from a type, and this has both."""
+        return self
+
+
+class Tensor(Elements):
+    """Immutable."""
+
+    __slots__ = ()
 
     __add__, __radd__ = _both_ways(operator.add)
     __sub__, __rsub__ = _both_ways(operator.sub)
@@ -130,19 +149,6 @@ class Tensor:
         for _ in range(data.ndim - self.data.ndim):
             layout = getattr(layout, "parent", None)
         return Tensor(data, layout)
-
-    @property
-    def dtype(self) -> Any:
-        return TRITON_TYPES[self.data.dtype]
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return tuple(self.data.shape)
-
-    @property
-    def type(self) -> Self:
-        """Kernels read `layout` and `shape` from a type, and a tensor has both."""
-        return self
 
     def to(self, dtype: Any) -> "Tensor":
         return Tensor(self.data.astype(NUMPY_TYPES[dtype], copy=False), self.layout)
