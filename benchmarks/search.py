@@ -30,12 +30,12 @@ class Method:
 
 
 METHODS = (
-    Method("random", "random"),
-    Method("TPE", "tpe"),
     Method("ours, cold"),
     Method("ours, other GPUs as prior", prior=lambda times: times),
     Method("ours, prior shuffled", prior=np.random.default_rng(0).permutation),
     Method("ours, prior reversed", prior=lambda x: np.sort(x)[-rankdata(x, "ordinal").astype(int)]),
+    Method("TPE", "tpe"),
+    Method("random", "random"),
 )
 
 

@@ -1,6 +1,7 @@
 """What is known before the first trial, and how far the trials bear it out."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.stats import rankdata
@@ -13,7 +14,16 @@ BENEFIT_TRIALS, BENEFIT = 4, 0.7
 FINEST = 0.1  # No source is good enough to be sure of smaller relative differences.
 SLOWEST = 0.1  # Below this speed, slow is slow.
 SHARPNESS = 2  # Above 1, the order among the fast matters more than that among the slow.
+REACH = 0.7  # The distance between two configs whose log speeds differ by 1.
 MOST_TO_FIT = 1500
+
+
+@dataclass(frozen=True)
+class Forecast:
+    merits: Floats  # Of each config, on the scale of the finished ones.
+    # One more axis for the model. Without it, the trials that a misleading source led to would
+    # spoil the good configs that have similar parameters.
+    coordinate: Floats
 
 
 class Prior:
@@ -35,27 +45,30 @@ class Prior:
         gains: Floats = np.maximum(speeds, reached).mean(axis=0) + 0.1 * speeds.mean(axis=0)
         return gains
 
-    def expected(self, finished: Indices, merits: Floats) -> Floats:
-        """The merit of each config, on the scale of those of the finished ones."""
+    def forecast(self, finished: Indices, actual: Floats) -> Forecast:
+        """`actual` holds the merits of the finished configs."""
         if not self:
-            return np.zeros(self._sources.shape[1])
-        weights = [(_trust(speeds[finished], merits) + 1e-3) ** 3 for speeds in self._sources]
+            nothing = np.zeros(self._sources.shape[1])
+            return Forecast(nothing, nothing)
+        weights = [max(_agreement(x[finished], actual), 1e-3) ** 3 for x in self._sources]
         logs = np.log(np.average(self._sources, axis=0, weights=weights) + SLOWEST)
         seen = logs[finished] if len(finished) else logs.max(keepdims=True)
-        ahead: Floats = (logs - seen.mean()) / (seen.std() + FINEST)
-        return _trust(logs[finished], merits) * ahead
+        ahead = (logs - seen.mean()) / (seen.std() + FINEST)
+        agreement = _agreement(logs[finished], actual)
+        return Forecast(max(agreement, 0) * ahead, REACH * agreement * logs)
 
 
 def merits(speeds: Floats) -> Floats:
-    """Ranks, with mean 0 and variance 1. Unlike times, they aren't ruled by the very slow."""
+    """Their ranks, with mean 0 and variance 1. Unlike times, they aren't ruled by the very slow."""
     ranks = rankdata(speeds) ** SHARPNESS
     centred: Floats = ranks - ranks.sum() / max(len(ranks), 1)
     return centred / centred.std() if centred.any() else centred
 
 
-def _trust(predicted: Floats, actual: Floats) -> float:
-    agreement = float(merits(predicted) @ actual)
-    return max(0.0, (agreement + BENEFIT_TRIALS * BENEFIT) / (len(actual) + BENEFIT_TRIALS))
+def _agreement(predicted: Floats, actual: Floats) -> float:
+    """A rank correlation, with the benefit of the doubt."""
+    total = float(merits(predicted) @ actual)
+    return (total + BENEFIT_TRIALS * BENEFIT) / (len(actual) + BENEFIT_TRIALS)
 
 
 def _estimated_speeds(space: Space) -> Floats:

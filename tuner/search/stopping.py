@@ -21,7 +21,7 @@ class Patience:
 
 # An estimate mostly repeats the model that ranked the space, so little hides behind the first few.
 PATIENCE: dict[Basis, Patience] = {
-    "measured": Patience(trials=40, gain=0.015, limit=200),
+    "measured": Patience(trials=48, gain=0.015, limit=200),
     "estimated": Patience(trials=5, gain=0.02, limit=12),
 }
 

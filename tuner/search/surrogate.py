@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+from sklearn import config_context
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import PairwiseKernel
 from threadpoolctl import ThreadpoolController
@@ -50,10 +51,12 @@ class Surrogate(SpaceSampler):
 
     # The matrices are small, and the other cores are compiling.
     @ThreadpoolController().wrap(limits=1, user_api="blas")
+    @config_context(assume_finite=True, skip_parameter_validation=True)
     def _learn(self, history: History, random: np.random.Generator) -> "Belief":
-        finished, points = history.finished, self._points
-        actual = merits(-history.times_us)
-        expected = self._prior.expected(finished, actual) - ODD_SIZE_COST * self._odd_sizes
+        finished, actual = history.finished, merits(-history.times_us)
+        forecast = self._prior.forecast(finished, actual)
+        points = np.column_stack([self._points, forecast.coordinate])
+        expected = forecast.merits - ODD_SIZE_COST * self._odd_sizes
         kernel = PairwiseKernel(1.0, "fixed", metric="laplacian")
         model = GaussianProcessRegressor(kernel, alpha=NOISE, optimizer=None)
         orders = [random.random(len(points)), -expected]
