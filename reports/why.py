@@ -12,7 +12,7 @@ from tuner.reports.results import result_tables, time_cell
 from tuner.reports.terminal import Row, Table, plain
 
 FIGURES = ("µs", "behind")
-VALUES_SHOWN = 6
+VALUES_SHOWN = 8
 DETAIL_LENGTH = 220
 
 

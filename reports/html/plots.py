@@ -114,4 +114,5 @@ def _svg(axes: Axes) -> str:
     with matplotlib.rc_context({"svg.fonttype": "none"}):
         no_metadata = dict.fromkeys(["Creator", "Date", "Format", "Type"])
         figure.savefig(document, format="svg", metadata=no_metadata)
-    return "<svg" + document.getvalue().partition("<svg")[2]
+    element = "<svg" + document.getvalue().partition("<svg")[2]
+    return element.replace(' target="_blank"', "")  # Links stay on this page.
