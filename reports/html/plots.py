@@ -109,8 +109,8 @@ def _axes(x_label: str, y_label: str) -> Axes:
 
 
 def _svg(axes: Axes) -> str:
-    document, figure = io.StringIO(), axes.get_figure(root=True)
-    assert figure
+    document, figure = io.StringIO(), axes.figure
+    assert isinstance(figure, Figure)
     with matplotlib.rc_context({"svg.fonttype": "none"}):
         no_metadata = dict.fromkeys(["Creator", "Date", "Format", "Type"])
         figure.savefig(document, format="svg", metadata=no_metadata)
