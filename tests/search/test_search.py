@@ -85,6 +85,13 @@ def test_failures_teach_it_to_stay_away():
     assert sum(time_us(config) == math.inf for config in later) <= len(later) // 6
 
 
+def test_a_related_search_leads_only_where_it_knows_better_than_the_estimate():
+    inferred, others = Tiled("engine", (64, 64), 4), CONFIGS[48:96:5]
+    agreeing = {config: estimate_us(config) for config in others}
+    assert search(estimate_us, 1, [agreeing])[0] == inferred
+    assert search(estimate_us, 1, [agreeing | {others[3]: 5.0}])[:2] == [others[3], inferred]
+
+
 def test_a_related_search_with_nothing_that_ran_here_is_ignored():
     useless = [{Thin((7,)): 1.0}, {CONFIGS[0]: math.inf}, {}]
     assert search(estimate_us, 8, useless) == search(estimate_us, 8)

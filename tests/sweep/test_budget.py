@@ -58,6 +58,12 @@ def test_a_problem_that_the_budget_did_not_reach_says_so():
     assert second.source == "exact"
 
 
+def test_a_problem_that_the_budget_did_not_reach_keeps_its_stored_winner(store):
+    problems = [Job(size) for size in range(1, 7)]
+    [stored] = run(device(), store, problems[:1], trials=3).results
+    assert run(device(), store, problems, budget_s=0.5).results[0] == stored
+
+
 def test_totals_weigh_torch_and_the_winners_by_calls():
     totals = run(device(), None, {Job(1): 10, Job(2): 1}, trials=48).totals
     assert (totals.before_us, totals.after_us) == pytest.approx((12 * 50, 12 * 20.335))

@@ -88,9 +88,13 @@ def _speeds(space: Space, points: Floats, times_us: Experience) -> Floats | None
     unknown = np.isnan(speeds)
     if unknown.any():
         estimated = _estimated_speeds(space)
+        surprises = speeds / estimated
         sample = np.random.default_rng(0).permutation(np.flatnonzero(~unknown))[:MOST_TO_FIT]
         forest = ExtraTreesRegressor(8, min_samples_leaf=2, random_state=0)
-        forest.fit(points[sample], speeds[sample] / estimated[sample])
+        forest.fit(points[sample], surprises[sample])
         guesses = forest.predict(points[unknown]) * estimated[unknown]
-        speeds[unknown] = np.minimum(guesses, 0.99)  # What did win comes before what might.
+        # To lead what did win there, a guess must do so by more than the estimate tends to miss.
+        doubt = 0.01 + np.log(surprises[surprises > 0]).std()
+        speeds[unknown] = np.minimum(guesses, np.maximum(0.99, (1 - doubt) * guesses))
+    speeds /= speeds.max()
     return speeds

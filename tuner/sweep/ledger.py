@@ -19,7 +19,7 @@ class Ledger:
         self._store, self._listener = store, listener
         self._held: list[Callable[[Store], object]] = []
         self.error = ""
-        self._keys = set(self._read(lambda store: store.trial_counts(), {}))
+        self.keys = set(self._read(lambda store: store.trial_counts(), {}))  # Those with trials.
 
     def trials(self, key: Key) -> list[Trial]:
         return self._read(lambda store: store.trials(*key), [])
@@ -29,10 +29,10 @@ class Ledger:
 
     def related(self, key: Key) -> dict[Key, list[Trial]]:
         """The trials under each of the keys that are most like this one, itself included."""
-        return {other: self.trials(other) for other in nearest(key, self._keys)}
+        return {other: self.trials(other) for other in nearest(key, self.keys)}
 
     def add(self, trial: Trial) -> None:
-        self._keys.add(Key(trial.problem, trial.target, trial.basis))
+        self.keys.add(Key(trial.problem, trial.target, trial.basis))
         self._write(lambda store: store.add_trial(trial), None)
 
     def crown(self, winner: Winner, replacing: Winner | None) -> Winner:

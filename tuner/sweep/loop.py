@@ -172,5 +172,8 @@ class Sweep:
             if i == 0 or self._clock() < self._deadline:
                 with self._skipping(tuning):
                     self._finals(tuning)
+        for tuning in self._waiting:
+            if tuning.key in self._context.ledger.keys:
+                tuning.load()
         for tuning in (*self._active, *self._waiting):
             self._context.listener(Decided(result(tuning)))

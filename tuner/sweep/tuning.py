@@ -37,25 +37,29 @@ class Tuning:
         self.problem, self.calls, self._context = problem, calls, context
         self.key = Key(str(problem), context.device.target.name, context.device.basis)
         self.roofline_us = context.catalog.roofline_us(problem)
-        self.standings = Standings(filter(self._is_current, context.ledger.trials(self.key)))
+        self.standings = Standings()
         self.new_trials = 0
         self.pending: dict[Config, datetime] = {}  # When each was proposed.
-        self._incumbent = context.ledger.winner(self.key)
-        # The configs that have been through finals, or were passed over for them.
-        self._judged = {
-            config
-            for config, trial in self.standings.trials.items()
-            if self.winner and trial.created <= self.winner.created
-        }
+        self._incumbent: Winner | None = None
+        self._judged: set[str] = set()  # Have been through finals, or were passed over for them.
         self._proposed: dict[Config, str] = {}  # Within the space, in order, with their text.
         self._space: Space | None = None
         self._search: Search | None = None
         self._size = 0
 
+    def load(self) -> None:
+        ledger = self._context.ledger
+        self.standings = Standings(filter(self._is_current, ledger.trials(self.key)))
+        self._incumbent = ledger.winner(self.key)
+        if winner := self.winner:
+            trials = self.standings.trials.values()
+            self._judged = {trial.config for trial in trials if trial.created <= winner.created}
+
     def open(self) -> None:
         """Raises a `TunerError` if the problem can't be tuned."""
         space = self._space = self._context.catalog.space(self.problem, self._context.options.only)
         self._size = len(space)
+        self.load()
         stored = self._legal(list(self.standings.trials))
         self._proposed = {x: text for x, text in stored if x in space.positions}
         self._context.listener(Started(self.key.problem, self._size, len(self.standings)))
@@ -114,11 +118,11 @@ class Tuning:
         if held := self._incumbent:
             for finalist in filter(None, (held.graph, held.eager, held.best_kernel)):
                 if not self.standings.has_failed(finalist.config):
-                    field.setdefault(finalist.config, finalist.time_us)
+                    field.setdefault(finalist.config, finalist.time_us if self.winner else math.inf)
         return [config for config, _ in self._legal(sorted(field, key=field.__getitem__))]
 
     def run_finals(self) -> None:
-        """Until a kernel passes or none is left."""
+        """The next best take the places of any that are rejected."""
         device, catalog = self._context.device, self._context.catalog
         self._incumbent = self._context.ledger.winner(self.key) or self._incumbent
         verdict = None
@@ -126,8 +130,8 @@ class Tuning:
             finals = device.finals(self.problem, entrants)
             for outcome in finals.rejected:
                 self._keep(outcome, now())
-            verdict = decide(finals.finalists) if finals.finalists else verdict
-            if (verdict and verdict.best_kernel) or not finals.rejected:
+            verdict = decide(finals.finalists) if finals.finalists else None
+            if not any(outcome.config in entrants for outcome in finals.rejected):
                 break
         if verdict:
             finalists = verdict.graph, verdict.eager, verdict.best_kernel
