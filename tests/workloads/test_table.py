@@ -9,6 +9,7 @@ from tuner.kernels.matmul import Matmul
     "text",
     [
         "M,N,K\n16,4096,1024\n",
+        "M,N,K,count\n1.6E+01,4096,1024,1E+00\n",
         "8x7B shapes\nmatmul: decode\nM,N,K\n16,4096,1024\n",
         "k\tm\tn\n1024\t16\t4096\n",
         "sep=;\nM;N;K;Zeit\n16;4096;1024,0;0,25\n",

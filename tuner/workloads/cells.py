@@ -8,7 +8,7 @@ from tuner.workloads.workload import Untunable
 
 # 4096, 4,096, 4 096 or 4096.0, but not 4.096, which means different things in different countries.
 _WHOLE = re.compile(r"([-+]?(?:[0-9]{1,18}|[1-9][0-9]{0,2}(?:[,'_\s][0-9]{3}){1,5}))(?:[.,]00?)?")
-_SCIENTIFIC = re.compile(r"([1-9])[.,]([0-9]{1,17})e\+?([0-9]{1,2})", re.I)
+_SCIENTIFIC = re.compile(r"([1-9])[.,]?([0-9]{0,17})e\+?([0-9]{1,2})", re.I)
 _TRUE = ("true", "t", "yes", "y")
 _FALSE = ("false", "f", "no", "n", "none", "")
 _SPELLINGS = {"f16": "fp16", "f32": "fp32", "bfp16": "bf16"}

@@ -19,7 +19,12 @@ MAX_LINE = 2**16
 CHUNK = 2**20
 OPENING_LINES = 5000  # These, within the first chunk, tell a file's kind.
 
-_LINE_READERS = (listing, tunableop, miopen, table)
+_LINE_READERS = [
+    (listing.recognizes, listing.read),
+    (tunableop.recognizes, tunableop.read),
+    (miopen.recognizes, miopen.read),
+    (table.recognizes, table.read),
+]
 _JSON = re.compile(r'\s*(\{\s*["}]|\[\s*[{\]])')
 _TOO_LARGE = "it is larger than 2 GiB, the limit for a workload file."
 
@@ -89,9 +94,9 @@ def _read(
     if _JSON.match(head):
         return _read_json(head, chunks, dtype, tokens)
     for line in head.split("\n")[:OPENING_LINES]:
-        for reader in _LINE_READERS:
-            if reader.recognizes(line[:MAX_LINE]):
-                return reader.read(lines.of(chunks), dtype)
+        for recognizes, read in _LINE_READERS:
+            if recognizes(line[:MAX_LINE]):
+                return read(lines.of(chunks), dtype)
     for line in lines.of([head]):
         if text := listing.content(line):
             raise BadInput(

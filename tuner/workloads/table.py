@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from tuner.kernels.errors import BadInput
 from tuner.workloads.cells import whole_number
 from tuner.workloads.columns import column_named, give_a_problem, problem_in
-from tuner.workloads.workload import Row, Skipped, counted, row_parser
+from tuner.workloads.workload import Entry, Row, Skipped, counted, row_parser
 
 _RULE = re.compile(r"[-=:+`\s]*")  # Blank cells, or a line that frames the table.
 _TOTALS = re.compile(r"\W*((grand |sub)?totals?|sum|mean|average)\W*", re.I)
@@ -27,7 +27,11 @@ def read(lines: Iterable[str], dtype: str | None) -> Iterator[Row]:
         raise BadInput(f"two columns give {twice[0]}. Rename or remove one.")
 
     known = {column: i for i, column in enumerate(columns) if column not in ("", "count")}
-    parse = row_parser(lambda texts: problem_in(dict(zip(known, texts, strict=True)), dtype))
+
+    @row_parser
+    def parse(texts: tuple[str, ...]) -> Entry:
+        return problem_in(dict(zip(known, texts, strict=True)), dtype)
+
     try:
         for cells in _split(rest, delimiter):
             if any(map(str.strip, cells[len(columns) :])):

@@ -35,8 +35,8 @@ def read(chunks: Iterable[str], *, bare_list: bool) -> Iterator[Row]:
 
 
 def _spans_by_thread(events: Iterable[Any]) -> dict[object, list[_Span]]:
-    parse = row_parser(lambda call: aten.problem_of(*json.loads(call)))
-    threads = defaultdict(list)
+    parse = row_parser(_parse)
+    threads: dict[object, list[_Span]] = defaultdict(list)
     for number, event in enumerate(events, 1):
         name = str(event.get("name")) if isinstance(event, dict) else ""
         if not aten.is_of_interest(name):
@@ -53,6 +53,10 @@ def _spans_by_thread(events: Iterable[Any]) -> dict[object, list[_Span]]:
             cause = error if isinstance(error, BadInput) else f"it is malformed ({error!r:.80})"
             raise BadInput(f"event {number}, {name}: {str(cause).rstrip('.')}.") from None
     return threads
+
+
+def _parse(call: str) -> Entry:
+    return aten.problem_of(*json.loads(call))
 
 
 def _outermost(spans: list[_Span]) -> list[_Span]:

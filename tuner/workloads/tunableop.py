@@ -65,7 +65,9 @@ def _parse(fields: tuple[str, str]) -> Matmul:
     if dtype == b_dtype == "fp8e5m2":
         raise Untunable("two fp8e5m2 operands")
     problem = Matmul(
-        *(int(call[size]) for size in "mnk"),
+        m=int(call["m"]),
+        n=int(call["n"]),
+        k=int(call["k"]),
         batch=int(call["batch"] or 1),
         b_dtype=b_dtype,
         out_dtype=output_type(dtype, types[-1]),
