@@ -103,7 +103,7 @@ class Chooser:
         try:
             self.admit(config)
         except TunerError as error:
-            refusal = type(error)(f"the {source} config {config} can't run: {error}")
+            refusal = type(error)(f"{config} can't run: {error}")
             return self.fallback(str(refusal), refusal)
         target = self.table.target
         return Choice(Result(self._text, target, config, basis, source, reason, None, None, 0))

@@ -34,7 +34,7 @@ def find_site(
     """None for a call that is new, unless `create`, or whose tensors aren't plain and dense.
 
     The guard compares types, dtypes, devices, sizes, strides and `requires_grad` in C++, and
-    torch's thread-local state too: autocast, inference mode, dispatch modes, torch.func and torch.jit.
+    torch's thread-local state too: autocast, inference mode, dispatch modes and tracers.
     """
     runtime, alignments = state.current, 1
     given = tensors[:-1] if tensors[-1] is None else tensors
@@ -43,9 +43,9 @@ def find_site(
             if type(x) not in PLAIN_TYPES:
                 return None
             alignments = alignments << 4 | x.data_ptr() & 15
-        a, b = given[0], given[1]
-        settings = is_grad_enabled(), a.dtype is float32 and operation.precision()
-        key = operation, options, config, route, settings, alignments, a.shape, b.shape
+        a, grad, size = given[0], is_grad_enabled(), given[1].numel()
+        precision = a.dtype is float32 and operation.precision()
+        key = operation, options, config, route, grad, precision, alignments, a.shape, size
         known = runtime.sites.get(key, ())
     except (RuntimeError, TypeError):  # A tensor with no address, or an option with no hash.
         return None

@@ -17,7 +17,8 @@ def runner(
     device: torch.device,
     launch: Callable[[Mapping[str, Tensor]], None],
 ) -> Callable[[Tensors], Tensor]:
-    names, copies = operation.operands, list(call.copies.items())
+    names = [name for name in operation.operands if name in call.views]  # Less an absent bias.
+    copies = list(call.copies.items())
     shape, strides, dtype = call.result.shape, call.result.strides, torch_dtype(call.result)
 
     def operands(tensors: Tensors) -> dict[str, Tensor]:
