@@ -1,11 +1,13 @@
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from tests.scripted import ScriptedDevice
 from tests.sweep.toy import Job, Toy, Toys, bowl_us, device, run
 from tuner.db.errors import StoreError
+from tuner.db.store import Store
 from tuner.devices.device import Outcome
 from tuner.kernels import families
 from tuner.kernels.config import Partial
@@ -233,6 +235,16 @@ def test_nothing_is_lost_if_the_store_comes_back(store):
     summary = run(gpu, Flaky(store, lambda: len(gpu.tried) == 3), trials=10)
     assert (summary.store_error, len(store.trials())) == ("", 10)
     assert store.winners()[0].graph.config == summary.results[0].config
+
+
+def test_eight_sweeps_of_one_problem_share_a_file_and_lose_nothing(store):
+    def tune(x):
+        return run(device(), Store(str(store)), only=Partial("toy", {"x": x}), strategy="random")
+
+    with ThreadPoolExecutor(8) as pool:
+        assert not any(summary.store_error for summary in pool.map(tune, range(8)))
+    assert len({trial.config for trial in store.trials()}) == len(store.trials()) == 48
+    assert store.winners()[0].graph.config == BEST
 
 
 def test_a_winner_from_another_process_joins_the_finals(store):

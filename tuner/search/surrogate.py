@@ -23,6 +23,9 @@ ODD_SIZE_COST = 0.5  # GPUs like powers of two, until trials say otherwise.
 POOL = 1000  # From each of three sources, so that a step costs about the same in any space.
 SHORTLIST = 300
 
+THREADS = ThreadpoolController()
+UNCHECKED = {"assume_finite": True, "skip_parameter_validation": True}
+
 
 class Surrogate(SpaceSampler):
     def __init__(self, space: Space, seed: int, related: Sequence[Experience]) -> None:
@@ -46,12 +49,11 @@ class Surrogate(SpaceSampler):
                 return self.best_untried(-novelty, history)
         belief = self._belief
         if not (belief and belief.trials == len(history.finished) and belief.has_more(history)):
-            belief = self._belief = self._learn(history, random)
+            # The matrices are small, and the other cores are compiling.
+            with THREADS.limit(limits=1), config_context(**UNCHECKED):
+                belief = self._belief = self._learn(history, random)
         return belief.most_promising(history)
 
-    # The matrices are small, and the other cores are compiling.
-    @ThreadpoolController().wrap(limits=1, user_api="blas")
-    @config_context(assume_finite=True, skip_parameter_validation=True)
     def _learn(self, history: History, random: np.random.Generator) -> "Belief":
         finished, actual = history.finished, merits(-history.times_us)
         forecast = self._prior.forecast(finished, actual)

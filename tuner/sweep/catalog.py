@@ -80,7 +80,7 @@ class Families(Catalog):
 
     def experience(self, problem: Problem, related: Sequence[Sequence[Trial]]) -> list[Experience]:
         """The estimate knows what another shape changes, such as the waves. Keep what it missed."""
-        scaled = []
+        scaled: list[Experience] = []
         for trials, times_us in zip(related, super().experience(problem, related), strict=True):
             with contextlib.suppress(TunerError):  # Stored by a release with other rules.
                 there = parse_problem(trials[0].problem)

@@ -19,7 +19,8 @@ class Ledger:
         self._store, self._listener = store, listener
         self._held: list[Callable[[Store], object]] = []
         self.error = ""
-        self.keys = set(self._read(lambda store: store.trial_counts(), {}))  # Those with trials.
+        counts: dict[Key, int] = self._read(lambda store: store.trial_counts(), {})
+        self.keys = set(counts)  # Those with trials.
 
     def trials(self, key: Key) -> list[Trial]:
         return self._read(lambda store: store.trials(*key), [])

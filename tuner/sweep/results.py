@@ -15,7 +15,7 @@ def result(tuning: Tuning) -> Result:
     if winner is None:
         reason = _why_not(tuning)
         return Result(problem, target, str(TORCH), None, "fallback", reason, None, None, trials)
-    times_us = winner.graph.time_us, winner.torch and winner.torch.time_us
+    times_us = winner.graph.time_us, winner.torch.time_us if winner.torch else None
     config = winner.graph.config
     return Result(problem, target, config, basis, "exact", _why(winner), *times_us, trials)
 

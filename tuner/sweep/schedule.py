@@ -34,6 +34,7 @@ def _promise_us(tuning: Tuning) -> float:
 
 def at_stake_us(tuning: Tuning) -> float:
     """Calls times the distance from the roofline: the most that tuning could still save."""
-    known = [tuning.best_us, tuning.winner and tuning.winner.graph.time_us]
-    time_us = min(filter(None, known), default=tuning.roofline_us)
+    winner = tuning.winner
+    known_us = tuning.best_us, winner.graph.time_us if winner else None
+    time_us = min(filter(None, known_us), default=tuning.roofline_us)
     return tuning.calls * max(time_us - tuning.roofline_us, 0.0)
