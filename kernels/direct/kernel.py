@@ -7,7 +7,7 @@ in memory order, so threads take whole vectors whatever the channel count.
 from dataclasses import dataclass
 
 from tuner.kernels.common.epilogue import Epilogue, finish
-from tuner.kernels.common.language import Tensor, Tuple, await_inputs, jit, tl
+from tuner.kernels.common.language import Tuple, await_inputs, jit, tl
 from tuner.kernels.common.strided import Strided, load, store
 
 

@@ -80,7 +80,7 @@ def load_all(ring: Ring, inputs: Tuple, work: Work, spec: gl.constexpr) -> None:
 def load_ahead(
     ring: Ring, count: Tensor, start: Position, inputs: Tuple, work: Work, spec: gl.constexpr
 ) -> Position:
-    """One load of an unspecialized block. It carries the `start` of the item that it has reached."""
+    """One load of an unspecialized block. `start` is that of the item that it has reached."""
     item, step = gl.program_id(0) + count // spec.steps * gl.num_programs(0), count % spec.steps
     if item < work.items:
         if step == 0:

@@ -44,7 +44,8 @@ class Copy:
         if self.transport != "sync" and not aligned:
             raise InvalidConfig(
                 f"{asked} needs rows aligned to 16 bytes, but those of {view.buffer} "
-                f"({view.shape[-1]} of {view.dtype}) align to {operand.vector_bytes}. Try {way_out}."
+                f"({view.shape[-1]} of {view.dtype}) align to {operand.vector_bytes}. "
+                f"Try {way_out}."
             )
         if self.transport == "tma" and operand.is_spaced:
             raise InvalidConfig(f"{asked} can't gather with a stride. Try load=async_tma.")

@@ -1,0 +1,42 @@
+"""Two ways to judge a kernel with no GPU: read its machine code, or run it in the emulator."""
+
+from dataclasses import replace
+from functools import partial
+
+from tuner.devices.reference import Reference
+from tuner.emulator import run_plan
+from tuner.kernels.families import resolve
+from tuner.kernels.machine_code import machine_code
+from tuner.kernels.problems import parse_problem
+from tuner.kernels.target import TARGETS
+
+H100 = TARGETS["h100"]
+THREE_SMS = replace(H100, sm_count=3)  # So that small problems have more tiles than programs.
+LOADS = ["cyclic", "tilewise", "hybrid", "async_cyclic", "async_strided", "tma"]
+VARIANTS = [
+    (tile, load, specialized)
+    for tile in ("wgmma", "mma", "register")
+    for load in LOADS
+    for specialized in (0, 1)
+]
+
+
+def variant(tile, load, specialized):
+    return (
+        f"staged:tile={tile},load={load},specialized={specialized},"
+        "block=64x32x32,stages=3,warps=4,store=direct"
+    )
+
+
+def plan_of(problem, config, target=H100):
+    problem = parse_problem(problem)
+    return resolve(config, problem, target).plan(problem, target, problem.operands())
+
+
+def code_of(problem, config, target=H100):
+    return machine_code(plan_of(problem, config, target), target)
+
+
+def assert_matches_float64(problem, config, target=THREE_SMS, seed=0):
+    plan = plan_of(str(problem), str(config), target)
+    Reference(parse_problem(str(problem)), seed=seed).verify(partial(run_plan, plan, seed=seed))
