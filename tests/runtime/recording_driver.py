@@ -7,12 +7,18 @@ import re
 import struct
 import subprocess
 import tempfile
+import threading
 from dataclasses import dataclass
 from pathlib import Path
 from unittest import mock
 
+import torch
 import triton
 from triton.backends.nvidia import driver as nvidia
+
+from tuner.kernels.compiler import compile_launch
+from tuner.kernels.target import TARGETS
+from tuner.runtime.selection import Place
 
 WORDS = ctypes.POINTER(ctypes.c_uint)
 ADDRESS = ctypes.c_void_p
@@ -44,16 +50,20 @@ class Seen:
 
 
 class Recorder:
-    """Stands for two H100s. Set `device` and `stream` as a program would."""
+    """Stands for an H100 and an A100. Set `device`, `stream` and `capturing` as a program would."""
+
+    targets = TARGETS["h100"], TARGETS["a100"]
 
     def __init__(self):
         self.device, self.stream, self.launches = 0, 7, []
-        self._compiled = {}
+        self.tensors_on, self.capturing = 0, False
+        self.compiled = {}  # The thread that first asked for each kernel.
+        self._sizes = {}  # Of each kernel's parameters.
 
     def expect(self, compiled):
         """Read a kernel's parameters from its PTX, so that its launches can be decoded."""
         entry = re.search(r"\.entry \w+\((.*?)\)\s", compiled.asm["ptx"], re.S)[1]
-        self._compiled[compiled.kernel] = [
+        self._sizes[compiled.kernel] = [
             128 if "[128]" in param else int(re.search(r"\.[usb](\d+)", param)[1]) // 8
             for param in entry.split(",")
         ]
@@ -72,7 +82,7 @@ class Recorder:
 
     def _on_launch(self, geometry, stream, function, params):
         loaded_on, image = _modules[function]
-        sizes = self._compiled.get(image, [])
+        sizes = self._sizes.get(image, [])
         values = [_decode(ctypes.string_at(params[i], size)) for i, size in enumerate(sizes)]
         grid, block, (shared, early) = tuple(geometry[:3]), tuple(geometry[3:6]), geometry[6:8]
         seen = Seen(grid, block, shared, bool(early), stream, self.device, loaded_on, values)
@@ -101,6 +111,28 @@ def recording_driver(record=True):
     ):
         yield recorder
     hook.value = None
+
+
+@contextlib.contextmanager
+def pretend_gpu(record=True):
+    """CPU tensors are dispatched as if they were on the GPU that `recorder.tensors_on` names."""
+    with recording_driver(record) as recorder:
+
+        def place(device, runtime):
+            target = recorder.targets[recorder.tensors_on]
+            return Place(torch.device("cpu", recorder.tensors_on), target, emulated=False)
+
+        def compile_and_expect(launch, target):
+            compiled = compile_launch(launch, target)
+            recorder.compiled.setdefault(compiled, threading.current_thread())
+            return recorder.expect(compiled)
+
+        with (
+            mock.patch.object(Place, "of", place),
+            mock.patch("torch.cuda.is_current_stream_capturing", lambda: recorder.capturing),
+            mock.patch("tuner.runtime.launcher.compile_launch", compile_and_expect),
+        ):
+            yield recorder
 
 
 @functools.cache

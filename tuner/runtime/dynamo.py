@@ -17,8 +17,8 @@ def is_ours(name: str, tensors: Tensors, options: Options, config: Any) -> bool:
 
     Only a `comptime` function sees symbolic sizes without fixing them, and it can't return a value.
     """
-    # Reading `emulated` makes Dynamo trace again when it changes.
-    arguments = name, tensors, options, config, state.current.emulated  # noqa: F841
+    # Reading the fingerprint makes Dynamo trace again when it changes.
+    arguments = name, tensors, options, config, state.current.fingerprint  # noqa: F841
     comptime(_decide)
     return _decision()
 

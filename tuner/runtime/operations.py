@@ -34,6 +34,8 @@ class Operation:
         named = {name: x for name, x in zip(self.operands, tensors, strict=True) if x is not None}
         if len({x.device for x in named.values()}) > 1:
             raise Uncovered("tensors on different devices")
+        if "out" in named and not named["out"].numel():  # It is to be resized.
+            del named["out"]
         if self.activates and options[-1] is not None:
             notation.expect("activation", options[-1], twins.ACTIVATIONS, BadInput)
         views = {

@@ -54,6 +54,7 @@ class Runtime:
     def __init__(self, settings: Settings, emulated: str) -> None:
         self.settings = settings
         self.emulated = emulated  # The name of the target that CPU tensors stand for, if any.
+        self.fingerprint = f"{hash(settings)}{emulated}"  # Compiled graphs are guarded on it.
         self.disabled = _is_set("TUNER_DISABLE")
         wanted = settings.record_misses
         self.records_misses = _is_set("TUNER_RECORD_MISSES") if wanted is None else wanted
