@@ -6,7 +6,6 @@ from unittest import mock
 
 import torch
 
-import tuner
 from tests.devices.standin import ScriptedGpu
 from tuner.bench import ceilings, run
 from tuner.devices.buffers import Buffer
@@ -52,7 +51,7 @@ def rehearse(workload, gains, **options):
     with (
         mock.patch.multiple(run, user_call=user_call, twin=twin, random_buffers=buffers),
         mock.patch.multiple(ceilings, twin=twin, random_buffers=buffers),
-        mock.patch.object(tuner, "choices", chosen.copy),
+        mock.patch.object(run, "choices", chosen.copy),
         mock.patch.object(state, "current", state.current),
     ):
         return run.bench(workload, gpu, **options)

@@ -1,12 +1,17 @@
 """The measuring device with its real worker processes, around a scripted GPU."""
 
+import numpy as np
 import pytest
 
 from tests.devices.configs import Scripted, ScriptedCompiler
 from tests.devices.standin import TORCH_US, open_scripted_gpu
+from tuner.db.store import Store
 from tuner.devices import compiling, cuda
 from tuner.kernels.matmul import Matmul
 from tuner.kernels.target import DEFAULT_TARGET
+from tuner.search.space import Space
+from tuner.sweep import Options, sweep
+from tuner.sweep.catalog import Catalog
 
 PROBLEM = Matmul(16, 16, 64)
 
@@ -30,7 +35,6 @@ def outcomes(device, *configs):
     [
         ("wrong", "wrong", "out[0, 0,"),
         ("half", "wrong", "out[0, 8, 0] is nan"),
-        ("abort", "crash", "Aborted"),
         ("illegal", "crash", "illegal memory access"),
     ],
 )
@@ -41,12 +45,29 @@ def test_a_fault_costs_that_trial_alone(device, fault, failure, detail):
     assert [before.time_us, after.time_us] == pytest.approx([30, 20], rel=0.01)
 
 
-def test_a_hang_costs_that_trial_alone(device, monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setattr(cuda, "HANG_S", 0.5)
-        [hung] = outcomes(device, Scripted(1, "hang"))
-    assert (hung.time_us, hung.failure) == (None, "timeout")
-    assert outcomes(device, Scripted(20))[0].time_us == pytest.approx(20, rel=0.01)
+class Listed(Catalog):
+    def __init__(self, configs):
+        self.configs = {str(config): config for config in configs}
+
+    def space(self, problem, only):
+        return Space(list(self.configs.values()), np.array([x.us for x in self.configs.values()]))
+
+    def config(self, problem, text):
+        return self.configs.get(text)
+
+
+def test_a_candidate_that_aborts_hangs_or_is_wrong_is_stored_as_failed_and_never_wins(
+    device, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(cuda, "HANG_S", 5)
+    faulty = [Scripted(1, "abort"), Scripted(2, "hang"), Scripted(3, "wrong")]
+    configs, store = [*faulty, Scripted(20), Scripted(30)], Store(tmp_path / "tuner.db")
+    options = Options(strategy="exhaustive")
+    [result] = sweep([PROBLEM], device, store, options, catalog=Listed(configs)).results
+    failures = {trial.config: trial.failure for trial in store.trials()}
+    assert [failures[str(x)] for x in configs] == ["crash", "timeout", "wrong", None, None]
+    assert result.config == str(Scripted(20))
+    assert (result.time_us, result.torch_us) == pytest.approx((20, TORCH_US), rel=0.01)
 
 
 def test_finals_time_the_best_beside_torch_with_their_host_times(device):

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import torch
 from torch.nn import functional
@@ -36,8 +37,12 @@ def in_fp32(problem, **changed):
 
 
 def truncated(x, bits):
-    mantissa, exponent = torch.frexp(x)
-    return torch.ldexp(torch.trunc(mantissa * 2 ** (bits + 1)), exponent - bits - 1)
+    mantissa, exponent = np.frexp(x)
+    return np.ldexp(np.trunc(mantissa * 2 ** (bits + 1)), exponent - bits - 1)
+
+
+def as_tf32(x):
+    return torch.from_numpy(truncated(x.numpy(), 10))
 
 
 def beside(tensor, offset):
@@ -79,7 +84,7 @@ def test_dropped_products_are_caught(dtype, depth, dropped):
 @pytest.mark.parametrize("depth", [1, 2, 8, 512])
 def test_truncated_operands_pass_as_tf32_but_not_as_fp32(depth):
     tf32, fp32 = (parse_problem(f"256x256x{depth}:dtype={x}") for x in ("tf32", "fp32"))
-    run = in_fp32(tf32, a=lambda a: truncated(a, 10), b=lambda b: truncated(b, 10))
+    run = in_fp32(tf32, a=as_tf32, b=as_tf32)
     Reference(tf32).verify(run)
     with pytest.raises(WrongResult):
         Reference(fp32).verify(run)
@@ -89,17 +94,18 @@ def tensor_core(step, bits, promote_every):
     """Aligns each step's products and the running sum to the largest, and cuts off the rest."""
 
     def run(tensors):
-        a, b = tensors["a"][0].double(), tensors["b"][0].double()
-        total = torch.zeros(len(a), b.shape[1])
+        a, b = (tensors[name][0].double().numpy() for name in "ab")
+        total = np.zeros((len(a), b.shape[1]), np.float32)
         for start in range(0, len(b), promote_every):
-            sums = torch.zeros_like(total).double()
+            sums = np.zeros(total.shape)
             for k in range(start, start + promote_every, step):
                 products = a[:, k : k + step, None] * b[k : k + step]
-                terms = torch.cat([products, sums[:, None]], 1)
-                unit = 2.0 ** (terms.abs().amax(1, keepdim=True).log2().floor() - bits)
-                sums = truncated((torch.trunc(terms / unit) * unit).sum(1), bits)
+                terms = np.concatenate([products, sums[:, None]], 1)
+                unit = 2.0 ** (np.floor(np.log2(abs(terms).max(1, keepdims=True))) - bits)
+                sums = truncated((np.trunc(terms / unit) * unit).sum(1), bits)
             total += sums
-        tensors["out"][0] = total * tensors.get("scale_a", 1) * tensors.get("scale_b", 1)
+        scale = tensors.get("scale_a", 1) * tensors.get("scale_b", 1)
+        tensors["out"][0] = torch.from_numpy(total) * scale
 
     return run
 

@@ -10,10 +10,10 @@ from tuner.runtime.launcher import launcher
 
 
 @pytest.mark.skipif(not hasattr(driver, "make_launcher"), reason="this Triton builds no stubs")
-@pytest.mark.parametrize("partial", ["portable"])
-def test_the_stub_built_ahead_is_the_one_that_the_launcher_asks_for(partial, monkeypatch):
+@pytest.mark.integration
+def test_the_stub_built_ahead_is_the_one_that_the_launcher_asks_for(monkeypatch):
     problem, sources = Matmul(64, 64, 64, bias=1), []
-    config = resolve(partial, problem, DEFAULT_TARGET)
+    config = resolve("staged:tile=wgmma,load=tma", problem, DEFAULT_TARGET)
     plan = config.plan(problem, DEFAULT_TARGET, problem.operands())
     build = driver.compile_module_from_src
     with recording_driver():
@@ -22,5 +22,6 @@ def test_the_stub_built_ahead_is_the_one_that_the_launcher_asks_for(partial, mon
         )
         build_stubs(plan, DEFAULT_TARGET)
         launcher(plan, DEFAULT_TARGET)
-    ahead, wanted = sources
-    assert ahead == wanted
+    count = len(plan.launches)
+    assert len(sources) == 2 * count
+    assert sources[:count] == sources[count:]

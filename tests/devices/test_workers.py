@@ -85,6 +85,12 @@ def test_a_worker_that_died_while_idle_fails_no_job(pool):
     assert call(pool, Jobs.pid) != first
 
 
+def test_a_worker_retires_after_its_share_of_jobs():
+    with Pool(Jobs, jobs_each=2) as pool:
+        first, second, third = (call(pool, Jobs.pid) for _ in range(3))
+    assert first == second != third
+
+
 def test_a_slow_start_does_not_count_against_the_deadline():
     with Pool(partial(Jobs, 3)) as pool:
         assert call(pool, Jobs.pid, seconds=2.5) != os.getpid()

@@ -7,7 +7,6 @@ from functools import partial
 
 import torch
 
-import tuner
 from tuner.bench import environment
 from tuner.bench.ceilings import measure_ceilings, roofline_share
 from tuner.bench.peers import Peer, installed_peers
@@ -24,7 +23,9 @@ from tuner.kernels.config import TORCH
 from tuner.kernels.errors import Unavailable
 from tuner.kernels.problem import TensorProblem
 from tuner.runtime.gpu import find_target, present_target
+from tuner.runtime.lookup import choices
 from tuner.runtime.result import Result
+from tuner.runtime.state import configure
 from tuner.runtime.twins import torch_settings, twin
 from tuner.workloads.workload import Workload
 
@@ -51,7 +52,7 @@ def bench(
     on_result: Callable[[BenchResult | SkippedProblem], object] = lambda result: None,
 ) -> Bench:
     """`on_result` hears of each problem as it ends. This configures dispatch for the process."""
-    tuner.configure(db=db, graphs=not eager, record_misses=False)
+    configure(db=db, graphs=not eager, record_misses=False)
     run = _Run(gpu, workload, eager, installed_peers() if peers else {})
     results, skipped = [], []
     for problem in workload.problems:
@@ -79,13 +80,16 @@ class _Run:
         self.readings = [gpu.reading()]
 
     def measure(self, problem: TensorProblem) -> BenchResult:
-        earlier = tuner.choices()
+        earlier = choices()
         mine, (torch_result, *peers) = self._race(problem)
         self.readings.append(self._gpu.reading())
         time = median_interval(mine)
-        measured = {"basis": "measured", "time_us": time.median, "torch_us": torch_result.time_us}
+        choice = _choice(problem, self._gpu.target.name, earlier)
         return BenchResult(
-            **vars(_choice(problem, self._gpu.target.name, earlier)) | measured,
+            *(str(problem), choice.target, choice.config, "measured", choice.source, choice.reason),
+            time_us=time.median,
+            torch_us=torch_result.time_us,
+            trials=choice.trials,
             group="fused" if problem.bias or problem.act else self._groups.get(problem, problem.op),
             noise_us=time.noise,
             speedup=torch_result.speedup,
@@ -135,9 +139,9 @@ def _excusing(name: str, records: dict[str, PeerResult]) -> Iterator[None]:
 
 def _choice(problem: TensorProblem, target: str, earlier: list[Result]) -> Result:
     """What dispatch did with the call, which it may have posed as a simpler problem."""
-    text, choices = str(problem), tuner.choices()
-    found = [x for x in choices if x.problem == text] or [x for x in choices if x not in earlier]
+    text, latest = str(problem), choices()
+    found = [x for x in latest if x.problem == text] or [x for x in latest if x not in earlier]
     if found:
-        return replace(found[0], problem=text)
+        return found[0]
     reason = "dispatch hands this call straight to torch"
     return Result(text, target, TORCH.family, None, "fallback", reason, None, None, 0)

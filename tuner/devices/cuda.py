@@ -21,6 +21,7 @@ from tuner.kernels.target import Target
 
 R = TypeVar("R")
 
+GPU_JOBS = 2000
 HANG_S = 15  # Beyond what a very slow kernel would take.
 SLOWEST_LAUNCHES = 5000  # Five launches, each a thousand times slower than the roofline.
 LIBRARY_S = 180  # For jobs that may load cuBLAS or cuDNN, and wait for cuDNN's own search.
@@ -36,7 +37,7 @@ class CudaDevice(Device):
     def __init__(
         self, index: int, target: Target, gpu_class: Callable[[int, Target], Gpu] = Gpu
     ) -> None:
-        self._worker = Pool(partial(Trials, partial(gpu_class, index, target)))
+        self._worker = Pool(partial(Trials, partial(gpu_class, index, target)), jobs_each=GPU_JOBS)
         self._worker.start()
         self.target, self.driver = target, driver_version()
         self.width = max(1, usable_cores() - 1)  # One core feeds the GPU.
@@ -107,8 +108,8 @@ class CudaDevice(Device):
     def _call(
         self, problem: TensorProblem, seconds: float, method: Callable[..., R], *args: Any
     ) -> R:
-        self._load(problem)  # The worker may be a new one.
-        return self._worker.submit(method, *args, seconds=seconds).result()
+        self._load(problem)  # Apart, so that no config is blamed for what the problem does.
+        return self._worker.submit(method, problem, *args, seconds=seconds).result()
 
     def _load(self, problem: TensorProblem) -> None:
         seconds = LIBRARY_S + trial_seconds(problem, self.target)

@@ -86,7 +86,7 @@ def _conv_factors(problem: Conv2d, tensors: Tensors) -> Factors:
         patches = functional.unfold(
             padded, (problem.r, problem.s), dilation=problem.dilation, stride=problem.stride
         )
-        yield (images, slice(None), row), filters, patches.unflatten(1, (problem.groups, -1))
+        yield (images, slice(None), row), filters, torch.unflatten(patches, 1, (problem.groups, -1))
 
 
 def _how_many(elements_each: int) -> int:

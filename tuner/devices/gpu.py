@@ -22,9 +22,10 @@ class Gpu:
         self.model = torch.cuda.get_device_name(index)
         torch.cuda.set_device(self.device)
         # Graphs can't be captured on the default stream, and libraries warm up per stream.
-        torch.cuda.set_stream(torch.cuda.Stream())
+        torch.cuda.set_stream(torch.cuda.Stream())  # type: ignore[no-untyped-call]
         driver.active.get_current_target()  # A missing C compiler is no fault of the first config.
-        self._start, self._end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        self._start = torch.cuda.Event(enable_timing=True)  # type: ignore[no-untyped-call]
+        self._end = torch.cuda.Event(enable_timing=True)  # type: ignore[no-untyped-call]
         # Destroying one graph can free the cuBLAS workspace of the others, so they end together.
         self._graphs: list[torch.cuda.CUDAGraph] = []
 

@@ -32,43 +32,35 @@ class Trials:
         Reference(Matmul(64, 64, 64), self._gpu.device)  # Loads libraries before any deadline runs.
 
     def load(self, problem: TensorProblem) -> None:
-        """A job of its own, so that no config is blamed for a problem that is too large."""
-        if self._loaded and self._loaded.problem == problem:
-            return
-        self._unload()
-        with enough_memory(problem):
-            reference = Reference(problem, self._gpu.device)
-            self._copies = timing.rotation(reference.buffers, self._gpu.target)
-            self._gpu.synchronize()
-        self._loaded = reference
+        self._reference(problem)
 
-    def time(self, config: AnyKernelConfig, best_us: float | None) -> float:
+    def time(self, problem: TensorProblem, config: AnyKernelConfig, best_us: float | None) -> float:
         self._gpu.drop_graphs()
-        launch = self._launcher(self._reference.problem, config)
+        reference, calls = self._reference(problem), self._calls(problem, config)
         with self._distrust():
-            self._reference.verify(launch)
-        return timing.trial_us(self._gpu, [partial(launch, x) for x in self._copies], best_us)
+            reference.verify(lambda _: calls[0]())
+        return timing.trial_us(self._gpu, calls, best_us)
 
-    def vet(self, config: Config) -> float | None:
+    def vet(self, problem: TensorProblem, config: Config) -> float | None:
         """Verify a finalist, also as the race will run it. Returns its host time."""
-        reference = self._reference
-        problem, tensors = reference.problem, reference.tensors
         with torch_settings(problem), self._distrust(), enough_memory(problem):
-            calls = self._calls(config)
+            reference, calls = self._reference(problem), self._calls(problem, config)
             sample = timing.sampler(self._gpu, calls, timing.rough_us(self._gpu, calls))
             if not isinstance(config, KernelConfig):
                 return timing.host_us(self._gpu, calls[0], sample())
             reference.verify_twice(lambda _: calls[0]())
             reference.verify(lambda _: sample())
+            call = user_call(problem, reference.tensors, str(config))
             try:
-                return timing.host_us(self._gpu, user_call(problem, tensors, str(config)), sample())
+                return timing.host_us(self._gpu, call, sample())
             except TunerError:  # A real call would pose these operands as another problem.
                 return None
 
-    def race(self, configs: Sequence[Config]) -> list[Finalist]:
-        with torch_settings(self._reference.problem):
-            samplers = [timing.calibrated_sampler(self._gpu, self._calls(x)) for x in configs]
-        timings = without_drift(interleave(samplers, FINALS, self._gpu.seconds))
+    def race(self, problem: TensorProblem, configs: Sequence[Config]) -> list[Finalist]:
+        gpu = self._gpu
+        with torch_settings(problem):
+            samplers = [timing.calibrated_sampler(gpu, self._calls(problem, x)) for x in configs]
+        timings = without_drift(interleave(samplers, FINALS, gpu.seconds))
         return [
             Finalist(str(config), interval.median, interval.noise)
             for config, interval in zip(configs, map(median_interval, timings), strict=True)
@@ -83,13 +75,19 @@ class Trials:
         finally:
             self._unload()
 
-    @property
-    def _reference(self) -> Reference:
-        assert self._loaded
+    def _reference(self, problem: TensorProblem) -> Reference:
+        if self._loaded is None or self._loaded.problem != problem:
+            self._unload()
+            with enough_memory(problem):
+                reference = Reference(problem, self._gpu.device)
+                self._copies = timing.rotation(reference.buffers, self._gpu.target)
+                self._gpu.synchronize()
+            self._loaded = reference
         return self._loaded
 
-    def _calls(self, config: Config) -> timing.Calls:
-        problem = self._reference.problem
+    def _calls(self, problem: TensorProblem, config: Config) -> timing.Calls:
+        """The first is on the reference's own operands."""
+        self.load(problem)
         if not isinstance(config, KernelConfig):
             return [twin(problem, tensors) for tensors in self._copies]
         launch = self._launcher(problem, config)

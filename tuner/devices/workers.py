@@ -30,17 +30,20 @@ MAX_WORKERS = 32
 
 def usable_cores() -> int:
     """What affinity and a container's quota leave to this process."""
-    from joblib import cpu_count  # Not at the top, where every worker would pay for it.
+    # Not at the top, where every worker would pay for it.
+    from joblib import cpu_count  # type: ignore[import-untyped]
 
     return min(int(cpu_count()), MAX_WORKERS)
 
 
 class Pool(Generic[S]):
-    """Up to `size` processes, started on demand. Each makes one object and runs its methods."""
+    """Up to `size` processes, started on demand. Each makes one object and runs its methods.
 
-    def __init__(self, make: Callable[[], S], size: int = 1) -> None:
-        self.size = size
-        self._make = make
+    A process never frees a kernel that it has compiled or loaded, so it retires after `jobs_each`.
+    """
+
+    def __init__(self, make: Callable[[], S], size: int = 1, jobs_each: int = 300) -> None:
+        self._make, self._size, self._jobs_each = make, size, jobs_each
         self._threads = ThreadPoolExecutor(size)
         self._idle: queue.LifoQueue[_Worker] = queue.LifoQueue()
         self._living: set[_Worker] = set()
@@ -49,7 +52,7 @@ class Pool(Generic[S]):
 
     def start(self) -> None:
         """Have every worker get ready now. Returns at once."""
-        while len(self._living) < self.size:
+        while len(self._living) < self._size:
             self._idle.put(self._spawn())
 
     def submit(self, method: Callable[..., R], *args: Any, seconds: float) -> Future[R]:
@@ -87,6 +90,8 @@ class Pool(Generic[S]):
             result: R = worker.call(method, args, seconds)
             return result
         finally:
+            if worker.jobs_done >= self._jobs_each:
+                worker.kill()
             self._idle.put(worker if worker.usable else self._spawn(replacing=worker))
 
     def _spawn(self, replacing: "_Worker | None" = None) -> "_Worker":
@@ -103,7 +108,7 @@ class Pool(Generic[S]):
 
 class _Worker:
     def __init__(self, make: Callable[[], object]) -> None:
-        self.usable, self._ready = True, False
+        self.usable, self.jobs_done, self._ready = True, 0, False
         self._log = tempfile.TemporaryFile("w+", errors="replace")  # noqa: SIM115
         self._jobs, their_jobs = Pipe()
         their_lifeline, self._lifeline = Pipe(duplex=False)
@@ -128,6 +133,7 @@ class _Worker:
                 self.kill()
                 raise Unavailable(f"a worker process could not start: {error}") from None
             self._ready = True
+        self.jobs_done += 1
         self._log.seek(0)
         self._log.truncate()
         with contextlib.suppress(ConnectionError):  # Its death shows in the reply.

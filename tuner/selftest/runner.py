@@ -1,16 +1,17 @@
 """Runs cases in worker processes, so that one which aborts or hangs costs only itself."""
 
 import shlex
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Literal, TypeAlias
 
 from tuner.devices.compiling import Compilers
 from tuner.devices.emulation import EMULATION_S, Emulation
-from tuner.devices.rejection import OutOfMemory, Rejection
+from tuner.devices.rejection import OutOfMemory, Rejection, summary
 from tuner.devices.workers import Pool, usable_cores
 from tuner.kernels import families
 from tuner.kernels.config import KernelConfig
@@ -116,8 +117,8 @@ def _run(case: Case, target: Target, on_gpu: bool, check: Check) -> CaseResult:
         config = _resolve(case.config, problem, target)
     except Unavailable as error:
         return result(case.config, "skipped", str(error))
-    except InvalidConfig as error:
-        return result(case.config, "failed", str(error))
+    except Exception as error:  # A family's fault in one case must not hide the others.
+        return result(case.config, "failed", summary(error))
     try:
         check(problem, config)
     except OutOfMemory as error:
@@ -141,6 +142,7 @@ def _gpu_checker(target: Target) -> Iterator[Check]:
     from tuner.devices.gpu import Gpu
     from tuner.devices.trials import Trials
 
+    one_at_a_time = threading.Lock()
     open_gpu = partial(Gpu, torch.cuda.current_device(), target)
     with (
         Pool(partial(Trials, open_gpu), min(GPU_WORKERS, usable_cores())) as gpus,
@@ -151,6 +153,8 @@ def _gpu_checker(target: Target) -> Iterator[Check]:
         def check(problem: TensorProblem, config: AnyKernelConfig) -> None:
             compilers.submit(problem, config).result()
             seconds = 2 * trial_seconds(problem, target)  # The reference is within it too.
-            gpus.submit(Trials.check, problem, config, seconds=seconds).result()
+            large = problem.nbytes > target.memory_bytes / (8 * GPU_WORKERS)
+            with one_at_a_time if large else nullcontext():
+                gpus.submit(Trials.check, problem, config, seconds=seconds).result()
 
         yield check

@@ -1,0 +1,89 @@
+import shlex
+from dataclasses import replace
+
+import pytest
+
+from tests.devices.configs import Faulty, Scripted, ScriptedCompiler
+from tests.devices.standin import open_scripted_gpu
+from tuner.devices import compiling
+from tuner.kernels import families
+from tuner.kernels.errors import BadInput, InvalidConfig
+from tuner.kernels.target import DEFAULT_TARGET
+from tuner.selftest import runner
+from tuner.selftest.cases import CASES, Case
+
+RIGHT = Faulty((16, 16, 16), 2, 1)
+
+
+@pytest.fixture(autouse=True)
+def one_core_and_no_gpu(monkeypatch):
+    monkeypatch.setattr(runner, "usable_cores", lambda: 1)
+    monkeypatch.setattr(runner, "present_target", lambda: None)
+
+
+def plant(monkeypatch, **configs):
+    resolve = families.resolve
+    monkeypatch.setattr(families, "resolve", lambda x, *rest: configs.get(x) or resolve(x, *rest))
+
+
+def test_a_failure_costs_its_case_alone_and_comes_with_its_command(monkeypatch):
+    plant(monkeypatch, short=replace(RIGHT, fault="short"))
+    cases = [
+        Case("20x24x64", "short"),
+        Case("20x24x64", "portable:warps=4"),
+        Case("20x24x64", "portable:block=3x3x3"),
+        Case("40960x128256x64", "portable", gpu_only=True),
+        Case("20x24x64", "staged:tile=wgmma"),
+    ]
+    heard = []
+    found = runner.selftest(cases, "a100", heard.append)
+    assert [x.status for x in found.cases] == ["failed", "passed", "failed", "skipped", "skipped"]
+    assert (found.device, found.passed, found.failed, found.skipped) == ("emulator", 1, 2, 2)
+    assert set(heard) == set(found.cases)
+    wrong, right = found.cases[:2]
+    assert wrong.detail.startswith("wrong: out[")
+    *program, problem, _, config, _, target = shlex.split(right.command)
+    [again] = runner.choose_cases(problem, config, target)
+    assert (program, again.config, target) == (["tuner", "selftest"], right.config, "a100")
+
+
+@pytest.mark.integration
+def test_on_a_gpu_each_case_runs_twice_and_a_crash_is_contained(monkeypatch):
+    plant(
+        monkeypatch,
+        aborts=Scripted(1, "abort"),
+        second=Scripted(1, "wrong", after=1),
+        right=Scripted(1),
+    )
+    monkeypatch.setattr(runner, "present_target", lambda: DEFAULT_TARGET)
+    monkeypatch.setattr("torch.cuda.current_device", lambda: 0)
+    monkeypatch.setattr("tuner.devices.gpu.Gpu", open_scripted_gpu)
+    monkeypatch.setattr(compiling, "Compiler", ScriptedCompiler)
+    cases = [Case("16x16x64", x, gpu_only=True) for x in ("aborts", "second", "right")]
+    found = runner.selftest(cases, "h100")
+    assert found.device == "h100"
+    assert [x.detail for x in found.cases] == [
+        "crash: the process died (Aborted)",
+        "wrong: a second call gave different bits",
+        "",
+    ]
+
+
+def test_a_config_alone_picks_among_the_built_in_cases():
+    chosen = runner.choose_cases(None, "staged:load=tma", None)
+    assert 0 < len(chosen) < len(runner.choose_cases(None, None, None)) == len(CASES)
+    assert all("load=tma" in case.config for case in chosen)
+
+
+@pytest.mark.parametrize(
+    ("problem", "config", "error", "message"),
+    [
+        ("8192x8192x8192", "portable", BadInput, "too large to emulate"),
+        ("16x16", "portable", BadInput, "not a problem"),
+        ("16x16x16", "torch", InvalidConfig, "not one of the kernels"),
+        (None, "torch", BadInput, "no built-in case"),
+    ],
+)
+def test_a_bad_request_is_refused_before_anything_runs(problem, config, error, message):
+    with pytest.raises(error, match=message):
+        runner.choose_cases(problem, config, "h100")
