@@ -31,7 +31,7 @@ MAX_WORKERS = 32
 def usable_cores() -> int:
     """What affinity and a container's quota leave to this process."""
     # Not at the top, where every worker would pay for it.
-    from joblib import cpu_count  # type: ignore[import-untyped]
+    from joblib import cpu_count
 
     return min(int(cpu_count()), MAX_WORKERS)
 
