@@ -1,5 +1,6 @@
 import copy
 import pickle
+import threading
 
 import pytest
 import torch
@@ -80,6 +81,15 @@ def test_capture_leaves_the_model_and_the_counts_as_they_were(x, calls):
     tuner.capture(model, x=x)
     torch.testing.assert_close(model.state_dict(), before)
     assert type(model.first) is nn.Linear and not hasattr(model, "latest") and calls() == {}
+
+
+def test_capture_follows_a_model_however_it_reaches_its_layers(x):
+    model = Net()
+    expected = tuner.capture(model, x)
+    outer = nn.Sequential(model)
+    outer.lock, outer.forward = threading.Lock(), model.forward
+    for way in outer, model.forward, torch.compile(model, backend="eager"):
+        assert tuner.capture(way, x) == expected != {}
 
 
 def test_a_model_too_large_to_exist_can_be_captured_and_saved(tmp_path):

@@ -5,7 +5,7 @@ import subprocess
 import sys
 import time
 import warnings
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import pytest
 import torch
@@ -13,7 +13,9 @@ import torch
 import tuner
 from tests.runtime.winners import PORTABLE, store_winners, winner
 from tuner.db.store import Store
+from tuner.kernels.problem import Problem
 from tuner.runtime import state, usage
+from tuner.runtime.choice import Chooser
 
 pytestmark = pytest.mark.usefixtures("emulated")
 
@@ -162,3 +164,21 @@ def test_a_bad_setting_changes_nothing(bad):
     with pytest.raises(tuner.TunerError):
         tuner.configure(**bad)
     assert state.current is before
+
+
+def test_any_kind_of_problem_can_share_the_table_and_the_misses(db):
+    @dataclass(frozen=True)
+    class Own(Problem):
+        op = "own"
+        n: int
+
+    store_winners(db, replace(winner("1x1x1", "own:block=4"), problem="own:n=8"))
+    runtime = state.current
+    found = [
+        Chooser(Own(n), runtime.table("h100"), True, admit=str, stale=lambda _: None).choose(False)
+        for n in (8, 7)
+    ]
+    assert [x.result.config for x in found] == ["own:block=4", "torch"]
+    runtime.count_miss(found[1])
+    usage.misses.flush()
+    assert [x.problem for x in Store(db).misses()] == ["own:n=7"]

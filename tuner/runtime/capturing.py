@@ -2,9 +2,10 @@
 
 import copy
 import os
-from collections import Counter
+from collections import Counter, OrderedDict
 from collections.abc import Callable
 from pathlib import Path
+from types import MethodType
 from typing import Any
 
 import torch
@@ -23,13 +24,10 @@ from tuner.runtime.twins import PLAIN_TYPES
 
 
 class Problems(Counter[TensorProblem]):
-    """Each problem's number of calls, in the order of their first calls. `+` joins two."""
+    """Each problem's number of calls, in the order of their first calls."""
 
     def __str__(self) -> str:
         return "\n".join(f"{problem} count={count}" for problem, count in self.items())
-
-    def __add__(self, other: Counter[Any]) -> "Problems":
-        return Problems(super().__add__(other))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """As a workload file for `tuner sweep`."""
@@ -57,10 +55,11 @@ def capture(model: Callable[..., Any], /, *inputs: Any, **kwargs: Any) -> Proble
     token = dispatch.observer.set(count)
     try:
         with fake_tensor.FakeTensorMode(allow_non_fake_inputs=True), torch.no_grad(), casting:
-            with _Hollowing() as hollowing:
+            with _Hollowing():
                 inputs, kwargs = copy.deepcopy((inputs, kwargs))
-            if isinstance(model, nn.Module):
-                model = optimize(hollowing.module(model))
+            model = _hollow(model, {})
+            if isinstance(root := getattr(model, "__self__", model), nn.Module):
+                optimize(root)
             with torch.compiler.set_stance("force_eager"):
                 model(*inputs, **kwargs)
     except (fake_tensor.DataDependentOutputException, fake_tensor.DynamicOutputShapeException) as e:
@@ -74,30 +73,30 @@ def capture(model: Callable[..., Any], /, *inputs: Any, **kwargs: Any) -> Proble
 
 
 class _Hollowing(TorchFunctionMode):
-    """Makes copies without the data, so that what a forward pass changes is not the user's."""
+    """Makes `deepcopy` leave the data out, so that a key-value cache among the inputs is safe."""
 
     def __torch_function__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
-        return self.tensor(args[0]) if func is Tensor.__deepcopy__ else func(*args, **kwargs or {})
+        return _hollow(args[0], {}) if func is Tensor.__deepcopy__ else func(*args, **kwargs or {})
 
-    def tensor(self, x: Any) -> Any:
-        if type(x) not in PLAIN_TYPES or x.layout != torch.strided:
-            return x
-        with fake_tensor.unset_fake_temporarily():
-            shape, strides, offset = x.shape, x.stride(), x.storage_offset()
-            device = "cpu" if x.is_meta else x.device
-            size = x.untyped_storage().nbytes() // x.itemsize
-        return torch.empty(size, dtype=x.dtype, device=device).as_strided(shape, strides, offset)
 
-    def module(self, original: Any) -> Any:
-        clone = object.__new__(type(original))
-        vars(clone).update({name: self.tensor(x) for name, x in vars(original).items()})
-        for members, hollow in (
-            ("_parameters", self.tensor),
-            ("_buffers", self.tensor),
-            ("_modules", self.module),
-        ):
-            found = vars(original)[members].items()
-            vars(clone)[members] = {name: x if x is None else hollow(x) for name, x in found}
-        return clone
+def _hollow(x: Any, clones: dict[int, nn.Module]) -> Any:
+    """A copy of what a forward pass may change. Unlike `deepcopy`, it shares locks and the like."""
+    if type(x) in PLAIN_TYPES and x.layout == torch.strided:
+        size, device = x.untyped_storage().nbytes() // x.itemsize, "cpu" if x.is_meta else x.device
+        flat = torch.empty(size, dtype=x.dtype, device=device)
+        return flat.as_strided(x.shape, x.stride(), x.storage_offset())
+    if isinstance(x, nn.Module):
+        x = vars(x)["_modules"].get("_orig_mod", x)  # What torch.compile wrapped.
+        if id(x) not in clones:
+            clone = clones[id(x)] = object.__new__(type(x))
+            vars(clone).update(_hollow(vars(x), clones), _compiled_call_impl=None)
+        return clones[id(x)]
+    if isinstance(x, MethodType) and isinstance(x.__self__, nn.Module):
+        return MethodType(x.__func__, _hollow(x.__self__, clones))
+    if type(x) in (dict, OrderedDict):
+        return type(x)((key, _hollow(value, clones)) for key, value in x.items())
+    if type(x) in (list, tuple):
+        return type(x)(_hollow(value, clones) for value in x)
+    return x

@@ -20,7 +20,8 @@ def is_ours(name: str, tensors: Tensors, options: Options, config: Any) -> bool:
     # Reading the fingerprint makes Dynamo trace again when it changes.
     arguments = name, tensors, options, config, state.current.fingerprint  # noqa: F841
     comptime(_decide)
-    return _decision()
+    decision: bool = _decision()
+    return decision
 
 
 def _decide(context: Any) -> None:
@@ -33,6 +34,6 @@ def _decide(context: Any) -> None:
     _latest.decision = tracing.is_ours(name, tensors, options, config)
 
 
-@torch.compiler.assume_constant_result
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _decision() -> bool:
     return bool(_latest.decision)

@@ -49,7 +49,6 @@ def find_site(
         known = runtime.sites.get(key, ())
     except (RuntimeError, TypeError):  # A tensor with no address, or an option with no hash.
         return None
-    site: Site
     for matches, site in known:
         if matches(*given):
             return site

@@ -24,7 +24,8 @@ def optimize(model: M) -> M:
     for layer in _modules(model):
         # Removing a parametrization expects the class that adding it made.
         if not parametrize.is_parametrized(layer):
-            layer.__class__ = _routed(type(layer))
+            original: type = type(layer)
+            layer.__class__ = _routed(original)
     return model
 
 
@@ -66,7 +67,7 @@ REPLACEMENTS = {
 
 
 @functools.cache
-def _routed(original: type[nn.Module]) -> type[nn.Module]:
+def _routed(original: type) -> type[Any]:
     """The class itself if it has nothing to route."""
     for owner in original.__mro__:
         for name in "forward", "_conv_forward":
@@ -82,5 +83,5 @@ def _reduce(self: Any, protocol: int) -> tuple[Any, ...]:
     return _blank, (self._original,), self.__getstate__()
 
 
-def _blank(original: type[nn.Module]) -> nn.Module:
+def _blank(original: type) -> object:
     return object.__new__(_routed(original))

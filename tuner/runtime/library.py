@@ -36,15 +36,14 @@ def registered(
     if operation is MATMUL_OUT:
         a, b, out, bias = tensors
         return twins.deliver(torch.ops.tuner.matmul(a, b, bias, *options, *route), out)
-    y: Tensor
+    op: Callable[..., Tensor] = getattr(torch.ops.tuner, operation.name)
     if operation is not CONV2D:
-        y = getattr(torch.ops.tuner, operation.name)(*tensors, *options, *route)
-        return y
+        return op(*tensors, *options, *route)
     (x, weight, bias), (stride, padding, dilation, groups, activation) = tensors, options
     pad, extra = explicit_padding(padding, weight.shape[2:], pair(dilation))
     images = pad_end(x if x.dim() == 4 else x.unsqueeze(0), extra)
     geometry = pair(stride), pad, pair(dilation), groups
-    y = torch.ops.tuner.conv2d(images, weight, bias, *geometry, activation, *route)
+    y = op(images, weight, bias, *geometry, activation, *route)
     return y if x.dim() == 4 else y.squeeze(0)
 
 

@@ -9,9 +9,9 @@ from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from types import EllipsisType
-from typing import Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
-from tuner.db.errors import StoreBusy
+from tuner.db.errors import StoreMissing
 from tuner.db.location import Where, locate
 from tuner.kernels import families
 from tuner.kernels.errors import BadInput, TunerError, Unavailable
@@ -22,6 +22,9 @@ from tuner.runtime.choice import Choice, Chooser
 from tuner.runtime.chore import Chore
 from tuner.runtime.gpu import find_target
 from tuner.runtime.table import Table, split_rows
+
+if TYPE_CHECKING:  # Sites need torch, and look-ups don't.
+    from tuner.runtime.site import Site
 
 Graphs: TypeAlias = bool | Literal["auto"]
 Guard: TypeAlias = Callable[..., bool]  # Whether a site is the one for these tensors.
@@ -58,7 +61,7 @@ class Runtime:
         self.disabled = _is_set("TUNER_DISABLE")
         wanted = settings.record_misses
         self.records_misses = _is_set("TUNER_RECORD_MISSES") if wanted is None else wanted
-        self.sites: dict[Hashable, tuple[tuple[Guard, Any], ...]] = {}
+        self.sites: dict[Hashable, tuple[tuple[Guard, Site], ...]] = {}
         self._tables: dict[str, Table] = {}
         self._failures: dict[tuple[str, str, str], str] = {}
         self._reloading = Chore(self._poll, settings.reload_every or BACKGROUND_S)
@@ -71,7 +74,8 @@ class Runtime:
     def table(self, target: str) -> Table:
         if target not in self._tables:
             self._tables[target] = Table.read(self.db, target, READ_WAIT_S)
-        if self.settings.reload_every or isinstance(self._tables[target].error, StoreBusy):
+        error = self._tables[target].error
+        if self.settings.reload_every or (error and not isinstance(error, StoreMissing)):
             self._reloading.ensure()
         return self._tables[target]
 
@@ -163,9 +167,9 @@ def configure(
     """
     if db is not ... and db and isinstance(path := locate(db), Path):
         db = path  # Absolute, in case the program changes directory.
-    given = {"db": db, "graphs": graphs, "strict": strict}
+    given: dict[str, Any] = {"db": db, "graphs": graphs, "strict": strict}
     given |= {"record_misses": record_misses, "reload_every": reload_every}
-    changes: dict[str, Any] = {name: x for name, x in given.items() if x is not ...}
+    changes = {name: x for name, x in given.items() if x is not ...}
     _restart(dataclasses.replace(current.settings, **changes))
 
 
