@@ -11,7 +11,7 @@ from tuner.devices.compiling import Compiled, Compilers
 from tuner.devices.device import Device, Finals, Outcome
 from tuner.devices.gpu import Gpu
 from tuner.devices.nvml import driver_version
-from tuner.devices.rejection import OutOfMemory, Rejection
+from tuner.devices.rejection import Rejection
 from tuner.devices.trials import Trials
 from tuner.devices.workers import Pool, usable_cores
 from tuner.kernels.config import TORCH, Config
@@ -70,7 +70,7 @@ class CudaDevice(Device):
                 host_us[config] = self._call(problem, seconds, Trials.vet, config)
             except Rejection as rejection:
                 rejected.append(rejection.outcome(config))
-        with contextlib.suppress(Rejection, OutOfMemory):  # Torch can't run every problem.
+        with contextlib.suppress(Rejection):  # Torch can't run every problem.
             host_us[TORCH] = self._call(problem, LIBRARY_S + seconds, Trials.vet, TORCH)
         raced = self._race(problem, list(host_us), LIBRARY_S + seconds)
         by_name = {str(config): us for config, us in host_us.items()}
