@@ -118,6 +118,14 @@ def test_bias_and_activation_are_applied(activation, config):
     torch.testing.assert_close(tuner.matmul(x, w.T, bias=bias[None], **options), expected)
 
 
+def test_weights_mapped_from_a_file_are_emulated_as_a_gpu_would_hold_them(crown, calls):
+    x, file = whole(5, 8), bytearray(3 + 6 * 8 * 2)
+    w = torch.frombuffer(file, dtype=x.dtype, offset=3).view(6, 8).copy_(whole(6, 8))
+    crown(["5x6x8"])
+    same(tuner.linear(x, w), x @ w.clone().T)
+    assert calls() == {"exact": 1}
+
+
 def test_a_bias_for_each_row_goes_to_torch():
     a, b, bias = whole(6, 8), whole(8, 6), whole(6, 1)
     same(tuner.matmul(a, b, bias=bias), a @ b + bias)

@@ -91,7 +91,7 @@ def _new_site(
             )
         return Site(operation, options)
     try:
-        call = operation.pose(tensors, options)
+        call = (operation.pose_emulated if place.emulated else operation.pose)(tensors, options)
     except Uncovered:
         if is_forced(config):
             raise

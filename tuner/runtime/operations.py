@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import torch
@@ -10,6 +10,7 @@ from torch import Tensor
 
 from tuner.kernels import notation
 from tuner.kernels.errors import BadInput
+from tuner.kernels.view import VECTOR_BYTES
 from tuner.runtime import twins
 from tuner.runtime.call import Call, Uncovered, view_of
 from tuner.runtime.convolutions import pose_conv2d
@@ -46,6 +47,19 @@ class Operation:
             return self.arrange(views, self.precision() == "tf32", *options)
         except BadInput as error:
             raise Uncovered(f"this call: {str(error).rstrip('.')}") from None
+
+    def pose_emulated(self, tensors: Tensors, options: Options) -> Call:
+        """Weights mapped from a file start at any byte, and a move to a GPU would align them."""
+        named = dict(zip(self.operands, tensors, strict=True))
+        moves = {
+            name: Tensor.clone
+            for name, x in named.items()
+            if x is not None and name != "out" and x.untyped_storage().data_ptr() % VECTOR_BYTES
+        }
+        call = self.pose(
+            tuple(x.clone() if name in moves else x for name, x in named.items()), options
+        )
+        return replace(call, copies={**moves, **call.copies})
 
 
 # What `torch.backends.….fp32_precision` reads, at a fraction of the cost.
