@@ -118,6 +118,7 @@ class Pipeline(KernelConfig[P]):
         tile.validate(tiling, target)
         if self.slices > 1 and (self.swap or self.block[1] < self.slices * tile.slice_width):
             raise InvalidConfig(f"this tile's sums can't be cut into {self.slices} slices.")
+        rules.check_shared(self.shared_bytes(tiling), target, self.blocks_per_sm)
         roles = self.roles
         room = roles.consumer_registers - tile.registers
         if min(room, roles.launch_registers - tile.instruction_registers) < SPARE_REGISTERS:
@@ -126,7 +127,6 @@ class Pipeline(KernelConfig[P]):
                 "Try a smaller block, more warps or fewer blocks_per_sm."
             )
         rules.check_grid(tiling.items * cdiv(tiling.steps, target.sm_count))
-        rules.check_shared(self.shared_bytes(tiling), target, self.blocks_per_sm)
 
     def _check_roles(self, target: Target) -> None:
         if not self.specialized:

@@ -24,7 +24,7 @@ VARIANTS = [
 def variant(tile, load, specialized):
     return (
         f"staged:tile={tile},load={load},specialized={specialized},"
-        "block=64x32x32,stages=3,warps=4,store=direct"
+        "block=64x64x32,stages=3,warps=4,store=direct"
     )
 
 

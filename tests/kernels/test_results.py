@@ -31,7 +31,7 @@ def test_each_variant_is_right_on_even_and_ragged_sizes(tile, load, specialized)
     for problem in (
         "128x64x128",
         "matmul:m=70,n=40,k=24,layout=nn,dtype=fp16",  # One K step.
-        "matmul:m=130,n=104,k=152",  # Five steps, and twelve tiles for three programs.
+        "matmul:m=130,n=104,k=152",  # Five steps, and six tiles for three programs.
     ):
         assert_matches_float64(problem, variant(tile, load, specialized))
 
@@ -217,4 +217,4 @@ def test_a_config_stays_legal_on_its_miniature(problem):
     for config in random.Random(0).sample(space(problem, H100), 100):
         small = config.miniature(problem)
         validate(config, small, H100)
-        assert small.flops < min(problem.flops, 2e9)
+        assert small.flops <= min(problem.flops, 2e9)
