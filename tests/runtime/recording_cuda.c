@@ -47,6 +47,7 @@ CUresult cuFuncGetAttribute(int *out, CUfunction_attribute attribute, CUfunction
   return CUDA_SUCCESS;
 }
 
+CUresult cuInit(unsigned flags) { return CUDA_ERROR_NO_DEVICE; }  // Nothing else may find a GPU.
 CUresult cuCtxGetCurrent(CUcontext *out) { *out = (CUcontext)1; return CUDA_SUCCESS; }
 CUresult cuCtxGetDevice(CUdevice *out) { *out = 0; return CUDA_SUCCESS; }
 CUresult cuDeviceGet(CUdevice *out, int index) { *out = index; return CUDA_SUCCESS; }

@@ -67,6 +67,7 @@ def test_the_driver_gets_what_tritons_own_launch_would_give_it(gpu, family, monk
 
     for step, ours in zip(plan.launches, list(gpu.launches), strict=True):
         compiled = compile_launch(step, H100)
+        monkeypatch.setattr(compiled, "module", None)  # Or Triton would unload it at exit.
         compiled[step.programs, 1, 1](*as_triton_takes(step.args, tensors))
         assert ours == gpu.launches[-1]
         assert ours.grid == (step.programs, 1, 1)

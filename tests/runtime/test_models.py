@@ -34,6 +34,19 @@ def test_capture_tune_and_optimize_keep_a_models_outputs(build, calls):
     assert calls() == {"exact": problems.total()}
 
 
+def test_gpt2_compiles_to_the_same_graph_while_nothing_is_tuned(emulated):
+    (model, inputs), graphs = gpt2(), []
+
+    def backend(module, example_inputs):
+        graphs.append([node.target for node in module.graph.nodes if node.op.startswith("call")])
+        return module
+
+    for wrap in tuner.restore, tuner.optimize:
+        torch.compiler.reset()
+        torch.compile(wrap(model.eval()), backend=backend, fullgraph=True)(**inputs)
+    assert graphs[0] == graphs[1] and tuner.choices()
+
+
 @pytest.mark.parametrize("batch", [1, 5, 48])
 def test_llama_decodes_with_our_kernels(batch, crown, calls):
     sizes = {"hidden_size": 32, "intermediate_size": 48, "vocab_size": 64}

@@ -47,7 +47,9 @@ def _linear_forward(self: Any, input: Tensor) -> Tensor:
 
 
 def _conv1d_forward(self: Any, x: Tensor) -> Tensor:
-    return matmul(x, self.weight, bias=self.bias)
+    # Step for step the original, so that a compiled graph is the same where torch runs.
+    shape = (*x.size()[:-1], self.nf)
+    return matmul(x.view(-1, x.size(-1)), self.weight, bias=self.bias).view(shape)
 
 
 def _conv2d_forward(self: Any, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:

@@ -75,7 +75,8 @@ def matmul(a: Tensor, b: Tensor, bias: Tensor | None, activation: str | None) ->
     if bias is None:
         return activate(torch.matmul(a, b), activation)
     if b.dim() == 2 and bias.shape == b.shape[1:]:
-        return linear(a, b.T, bias, activation)
+        plain = a.dim() == 2 and activation is None
+        return torch.addmm(bias, a, b) if plain else linear(a, b.T, bias, activation)
     return activate(torch.matmul(a, b).add_(bias), activation)  # The product sets shape and dtype.
 
 
