@@ -8,7 +8,7 @@ LAUNCH_US = 1.5  # A kernel that does next to nothing, inside a CUDA graph.
 LATENCY_US = 0.7  # From asking memory for data to having it.
 MEMORY_EFFICIENCY = 0.92  # The share of the data sheet's bandwidth that can be had.
 SM_BYTES_PER_US = 70e3  # From L2 into one SM.
-L2_OVER_MEMORY = 2.2  # The ratio of their bandwidths.
+L2_OVER_MEMORY = 3.0  # The ratio of their bandwidths.
 
 
 def memory_us(nbytes: float, target: Target) -> float:

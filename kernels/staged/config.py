@@ -17,6 +17,7 @@ from tuner.kernels.matmul import Matmul
 from tuner.kernels.plan import Launch, Plan
 from tuner.kernels.staged import space
 from tuner.kernels.staged.pipeline import Pipeline
+from tuner.kernels.staged.stream_k import Stream
 from tuner.kernels.staged.tiling import Boxed, Tiling
 from tuner.kernels.staged.walk import Axis, Counter, Position, Walk
 from tuner.kernels.target import Target
@@ -30,11 +31,12 @@ class Staged(Pipeline[Matmul]):
 
     split_k: int = 1
     pack: int = 0  # Copy `b` into aligned rows first, which pays where it is small.
+    stream_k: int = 0
 
     @classmethod
     def check_pinned(cls, pinned: Mapping[str, Any]) -> None:
         super().check_pinned(pinned)
-        rules.check_choices(pinned, {"split_k": split_k.SPLITS, "pack": (0, 1)})
+        rules.check_choices(pinned, {"split_k": split_k.SPLITS, "pack": (0, 1), "stream_k": (0, 1)})
 
     @classmethod
     def candidates(cls, problem: Matmul, target: Target, only: Partial) -> Iterator[Self]:
@@ -47,15 +49,24 @@ class Staged(Pipeline[Matmul]):
             for parts, pack in product(
                 only.choices("split_k", splits), only.choices("pack", packs)
             ):
-                config = replace(outline, split_k=parts, pack=pack)
-                yield from space.variants(config, problem, target, only)
+                split = replace(outline, split_k=parts, pack=pack)
+                for config in space.variants(split, problem, target, only):
+                    streams = (0, 1) if parts == 1 and space.idles(config, tiling, target) else (0,)
+                    yield from (
+                        replace(config, stream_k=x) for x in only.choices("stream_k", streams)
+                    )
 
     def tiling(self, problem: Matmul) -> Tiling:
         return _dense_tiling(problem, self.block, self.split_k, self.pack)
 
+    def stream(self, tiling: Tiling, target: Target) -> Stream | None:
+        return Stream.of(tiling, target.sm_count * self.blocks_per_sm) if self.stream_k else None
+
     def validate(self, problem: Matmul, target: Target) -> None:
         if "s" in problem.layout:
             raise InvalidConfig("staged needs operands with a contiguous axis. Try portable.")
+        if self.stream_k and (self.specialized, self.consumers, self.split_k) != (1, 1, 1):
+            raise InvalidConfig("stream_k=1 needs specialized=1, consumers=1 and split_k=1.")
         super().validate(problem, target)
         split_k.check_split(problem, self.split_k, cdiv(problem.k, self.block[2]))
 
@@ -77,6 +88,9 @@ class Staged(Pipeline[Matmul]):
         if self.split_k == 1:
             epilogue = epilogue_for(operands, problem.act, self.block[0], self.block[1])
             launches.append(self.launch(tiling, epilogue, target))
+            if stream := self.stream(tiling, target):
+                scratch.append(stream.partials)
+                launches.append(stream.reduction(operands, problem.act, self.order, target))
         else:
             scratch.append(partials := tiling.out.view)
             launches.append(self.launch(tiling, Epilogue(), target))

@@ -28,7 +28,11 @@ def pipeline_us(
         tiling.items, target.sm_count
     )  # A last wave that is nearly empty costs a full one.
     blocks = min(config.blocks_per_sm, items)
-    steps = items * tiling.steps
+    steps, adding_up = items * tiling.steps, 0.0
+    if stream := config.stream(tiling, target):
+        steps += stream.share - tiling.steps
+        parked = 4 * (stream.blocks + stream.leftover) * config.block[0] * config.block[1]
+        adding_up = model.LAUNCH_US + model.l2_us(2 * parked, target)
     stage_bytes = tiling.lhs.nbytes + tiling.rhs.nbytes
     tile = config.tile_matmul(tiling.dtype)
     copies = list(zip(LOADS[config.load], (tiling.lhs, tiling.rhs), strict=True))
@@ -54,7 +58,9 @@ def pipeline_us(
         model.l2_us(tiling.items * (tiling.steps * stage_bytes + tiling.out.nbytes), target),
         model.memory_us(problem.nbytes * (1 if config.order == "grouped" else 1.05), target),
     )
-    return (model.LAUNCH_US + model.LATENCY_US + busy + writing) * model.spill_factor(compiled)
+    return (model.LAUNCH_US + model.LATENCY_US + busy + writing + adding_up) * model.spill_factor(
+        compiled
+    )
 
 
 def _epilogue_cycles(config: "Pipeline[Any]", tiling: Tiling, act: str) -> float:

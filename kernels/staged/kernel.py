@@ -1,7 +1,6 @@
 """The one main loop: schedule, loader, tile matmul, epilogue.
 
-The grid is persistent. Block `b` takes the items `b`, `b + blocks` and so on, and its loads run
-ahead of its multiplies across their boundaries.
+A block's loads run ahead of its multiplies, from one item on into the next.
 """
 
 from typing import Any, NamedTuple
@@ -20,8 +19,7 @@ from tuner.kernels.common.language import (
     hopper,
     mbarrier,
 )
-from tuner.kernels.common.order import tile_at
-from tuner.kernels.common.strided import Strided, load
+from tuner.kernels.common.strided import Strided, load, store
 from tuner.kernels.staged.ring import (
     Ring,
     acquire,
@@ -31,37 +29,16 @@ from tuner.kernels.staged.ring import (
     fill,
     release,
 )
+from tuner.kernels.staged.schedule import Work, advance, item_limit, locate
 from tuner.kernels.staged.walk import Position
 from tuner.kernels.staged.writer import finish_writing, write_tile
-
-
-class Work(NamedTuple):
-    items: Any
-    row_tiles: Any
 
 
 class Output(NamedTuple):
     tensor: Any
     first_term: Any  # A bias that the sums start from.
     epilogue: Any
-
-
-@gluon_jit
-def locate(item: Tensor, work: Work, spec: gl.constexpr) -> Position:
-    """The first step of an item."""
-    slab, tile = 0, item
-    if spec.batches * spec.parts > 1:
-        tiles = work.row_tiles * spec.column_tiles
-        slab, tile = item // tiles, item % tiles
-    row, column = tile_at(tile, work.row_tiles, spec.column_tiles, spec)
-    part = slab % spec.parts
-    return Position(slab // spec.parts, part, row, column, part * spec.steps)
-
-
-@gluon_jit
-def advance(position: Position, steps: Tensor) -> Position:
-    batch, part, row, column, step = position
-    return Position(batch, part, row, column, step + steps)
+    partials: Any  # Where stream-K leaves the sums of its shares.
 
 
 @gluon_jit
@@ -69,9 +46,9 @@ def load_all(ring: Ring, inputs: Tuple, work: Work, spec: gl.constexpr) -> None:
     """The loader partition of a specialized block."""
     await_inputs(spec.early)
     count = 0
-    for item in range(gl.program_id(0), work.items, gl.num_programs(0)):
-        position = locate(item, work, spec)
-        for step in range(spec.steps):
+    for item in range(gl.program_id(0), item_limit(work, spec), gl.num_programs(0)):
+        position, steps = locate(item, work, spec)
+        for step in range(steps):
             fill(ring, count, inputs, advance(position, step), spec)
             count += 1
 
@@ -84,7 +61,7 @@ def load_ahead(
     item, step = gl.program_id(0) + count // spec.steps * gl.num_programs(0), count % spec.steps
     if item < work.items:
         if step == 0:
-            start = locate(item, work, spec)
+            start = locate(item, work, spec)[0]
         fill(ring, count, inputs, advance(start, step), spec)
     if spec.uses_async:
         async_copy.commit_group()  # Even an empty one, since `acquire` counts groups.
@@ -92,11 +69,24 @@ def load_ahead(
 
 
 @gluon_jit
-def tile_indices(position: Position, sums: Tensor) -> tuple[Tensor, Tensor]:
-    layout: gl.constexpr = sums.type.layout
-    row = gl.arange(0, sums.shape[0], gl.SliceLayout(1, layout))[:, None]
-    column = gl.arange(0, sums.shape[1], gl.SliceLayout(0, layout))[None, :]
-    return position.row * sums.shape[0] + row, position.column * sums.shape[1] + column
+def deliver(
+    sums: Tensor,
+    position: Position,
+    slot: Tensor,
+    output: Output,
+    buffers: Shared,
+    spec: gl.constexpr,
+) -> None:
+    """A stream-K share has a `slot` from 0 up. Any other item is a finished tile."""
+    row = gl.arange(0, sums.shape[0], gl.SliceLayout(1, sums.type.layout))[:, None]
+    column = gl.arange(0, sums.shape[1], gl.SliceLayout(0, sums.type.layout))[None, :]
+    if output.partials.base is not None and slot >= 0:
+        store(output.partials, (slot, row, column), sums)
+    else:
+        row += position.row * sums.shape[0]
+        column += position.column * sums.shape[1]
+        finished = finish(sums, position.batch, row, column, output.epilogue)
+        write_tile(finished, output.tensor, position, buffers, spec)
 
 
 @gluon_jit
@@ -126,20 +116,20 @@ def multiply_all(
     tile: gl.constexpr = spec.tile
     consumers: gl.constexpr = spec.roles.consumers
     first = gl.program_id(0) + consumer * gl.num_programs(0)
-    ahead = locate(first, work, spec)
+    ahead = locate(first, work, spec)[0]
     await_inputs(spec.early)
     if not spec.roles.specialized:
-        for count in range(spec.lead):
-            ahead = load_ahead(ring, count, ahead, inputs, work, spec)
+        for early in range(spec.lead):
+            ahead = load_ahead(ring, early, ahead, inputs, work, spec)
 
-    turn = consumer  # Numbers the block's items.
-    for item in range(first, work.items, consumers * gl.num_programs(0)):
-        position = locate(item, work, spec)
+    done, phase = consumer * spec.steps, 1 - consumer  # `done` counts the block's earlier steps.
+    for item in range(first, item_limit(work, spec), consumers * gl.num_programs(0)):
+        position, steps = locate(item, work, spec)
         sums = tile.begin(first_sums(position, output.first_term, spec))
         if consumers > 1:  # Also keeps a consumer from waiting on a stage a whole lap early.
-            mbarrier.wait(turns.index(consumer), (turn + 1) // 2 & 1 ^ 1)
-        for step in range(spec.steps):
-            count = turn * spec.steps + step
+            mbarrier.wait(turns.index(consumer), phase)
+        for step in range(steps):
+            count = done + step
             lhs, rhs = acquire(ring, count, spec)
             if spec.swap:
                 lhs, rhs = rhs.permute((1, 0)), lhs.permute((1, 0))
@@ -152,13 +142,11 @@ def multiply_all(
             mbarrier.arrive(turns.index(1 - consumer))
         total = tile.end(sums)
         if tile.in_flight > 0:
-            release(ring, (turn + 1) * spec.steps - 1, True, spec)
+            release(ring, done + steps - 1, True, spec)
         if spec.swap:
             total = total.permute((1, 0))
-        row, column = tile_indices(position, total)
-        total = finish(total, position.batch, row, column, output.epilogue)
-        write_tile(total, output.tensor, position, buffers, spec)
-        turn += consumers
+        deliver(total, position, item - work.items, output, buffers, spec)
+        done, phase = done + consumers * steps, phase ^ 1
     finish_writing(spec)
 
 
@@ -202,8 +190,9 @@ def staged_matmul(
     out: Argument,
     first_term: Strided,
     epilogue: Epilogue,
+    partials: Strided,
     work: Work,
     spec: gl.constexpr,
 ) -> None:
     # Assigning these tuples to names would turn the constants in them into run-time values.
-    run_roles((lhs, rhs), Output(out, first_term, epilogue), work, spec)
+    run_roles((lhs, rhs), Output(out, first_term, epilogue, partials), work, spec)

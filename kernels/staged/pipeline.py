@@ -10,16 +10,18 @@ from tuner.kernels.common import rules
 from tuner.kernels.common.epilogue import Epilogue
 from tuner.kernels.common.language import element_type
 from tuner.kernels.common.order import ORDERS
-from tuner.kernels.common.strided import ABSENT
+from tuner.kernels.common.strided import ABSENT, strided
 from tuner.kernels.config import KernelConfig, Resources
 from tuner.kernels.errors import InvalidConfig, Unavailable
 from tuner.kernels.integers import cdiv, round_up
 from tuner.kernels.plan import Launch, Size
 from tuner.kernels.problem import TensorProblem
 from tuner.kernels.staged.estimate import pipeline_us
-from tuner.kernels.staged.kernel import Work, staged_matmul
+from tuner.kernels.staged.kernel import staged_matmul
 from tuner.kernels.staged.loaders import LOADS, TMA, Transfer
+from tuner.kernels.staged.schedule import Work
 from tuner.kernels.staged.spec import Roles, Spec
+from tuner.kernels.staged.stream_k import Stream
 from tuner.kernels.staged.tiles import TILES
 from tuner.kernels.staged.tiles.base import TileMatmul
 from tuner.kernels.staged.tiling import Boxed, Tiling
@@ -143,6 +145,10 @@ class Pipeline(KernelConfig[P]):
         *outer, last = out.walk.axes
         return replace(out, walk=Walk((*outer, replace(last, extent=last.extent // self.slices))))
 
+    def stream(self, tiling: Tiling, target: Target) -> Stream | None:
+        """The work that is shared out by stream-K, if any."""
+        return None
+
     def estimate_us(self, problem: P, target: Target, compiled: Resources | None = None) -> float:
         return pipeline_us(self, self.tiling(problem), problem, target, compiled)
 
@@ -172,14 +178,18 @@ class Pipeline(KernelConfig[P]):
             order=self.order,
             early=target.starts_kernels_early,
         )
+        work, partials = Work(Size(tiling.items), Size(tiling.counts.row)), ABSENT
+        blocks = min(tiling.items, target.sm_count * self.blocks_per_sm)
+        if stream := self.stream(tiling, target):
+            work, partials, blocks = stream.work, strided(stream.partials, (1, 1, 1)), stream.blocks
         first_term = ABSENT
-        if epilogue.row_scale is ABSENT:  # Scales would multiply a bias that came first.
+        # A bias that came first would be scaled, or counted once for each share.
+        if epilogue.row_scale is ABSENT and not stream:
             first_term, epilogue = epilogue.bias, epilogue._replace(bias=ABSENT)
-        work = Work(Size(tiling.items), Size(tiling.counts.row))
         return Launch(
             staged_matmul,
-            min(tiling.items, target.sm_count * self.blocks_per_sm),
-            (*tensors, first_term, epilogue, work, spec),
+            blocks,
+            (*tensors, first_term, epilogue, partials, work, spec),
             self.warps,
             self.roles.launch_registers,
             early=spec.early,

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from tuner.kernels.config import Partial
 from tuner.kernels.dtypes import DTYPES
-from tuner.kernels.integers import block_sizes, cdiv
+from tuner.kernels.integers import block_sizes, cdiv, round_up
 from tuner.kernels.problem import TensorProblem
 from tuner.kernels.staged.loaders import LOADS
 from tuner.kernels.staged.pipeline import Pipeline
@@ -69,6 +69,19 @@ def variants(outline: C, problem: TensorProblem, target: Target, only: Partial) 
             depths = (3, 4, 6, 8, 12) if fast else (4,)
             for stages in only.choices("stages", sorted({max(min(most, x), 2) for x in depths})):
                 yield replace(config, stages=stages)
+
+
+def idles(config: Pipeline[Any], tiling: Tiling, target: Target) -> bool:
+    """Whether a fast config's last wave leaves SMs idle for long enough to try stream-K."""
+    if (config.load, config.specialized, config.consumers, config.blocks_per_sm) != (
+        "tma",
+        1,
+        1,
+        1,
+    ):
+        return False
+    filled = tiling.items / round_up(tiling.items, target.sm_count)
+    return tiling.steps >= 16 and 0.5 < filled < 0.9
 
 
 def _tiles(dtype: str, sizes: Sizes, target: Target) -> list[str]:

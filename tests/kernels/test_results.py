@@ -79,6 +79,8 @@ def draw_matmul(rng, most_rows):
     [
         ("staged:tile=wgmma,load=tma", 300),
         ("staged:tile=wgmma,swap=1", 64),
+        ("staged:tile=wgmma,stream_k=1", 300),
+        ("staged:tile=wgmma,consumers=2", 300),
         ("staged:tile=mma", 150),
         ("staged:tile=register", 100),
         ("staged:tile=plane_vec", 16),
@@ -151,6 +153,14 @@ def test_a_pointwise_convolution_launches_the_plain_matmul():
 def test_the_nan_behind_the_operands_stays_out_of_the_result(blocks, load):
     config = f"staged:tile=wgmma,load={load},block=64x64x32,stages=4,split_k=1"
     assert_matches_float64(f"60x56x{32 * blocks}", config)
+
+
+@pytest.mark.parametrize("sm_count", [2, 3, 4, 5, 7, 9, 40])
+@pytest.mark.parametrize("k", [32, 100, 640])
+def test_stream_k_is_right_however_the_last_wave_falls(k, sm_count):
+    config = "staged:tile=wgmma,load=cyclic,block=64x64x32,blocks_per_sm=1,stream_k=1"
+    target = replace(H100, sm_count=sm_count)
+    assert_matches_float64(f"matmul:m=150,n=130,k={k},bias=1,act=silu", config, target)
 
 
 def test_split_k_gives_the_same_bits_twice():

@@ -51,6 +51,8 @@ def _pipeline() -> Iterator[Case]:
     yield Case("16x64x16384", f"{FAST},swap=1,split_k=32")
     yield Case("matmul:m=70,n=35,k=1000,batch=2,bias=1,act=silu", "staged:tile=mma,split_k=3")
     yield Case("matmul:m=300,n=35,k=256,layout=nn,dtype=fp16", "staged:pack=1")
+    yield Case("matmul:m=1100,n=1000,k=1000,bias=1,act=gelu", f"{FAST},block=64x128x64,stream_k=1")
+    yield Case("matmul:m=40,n=1000,k=2000,batch=2", f"{FAST},swap=1,stream_k=1")
     for steps in 1, 3, 13:
         yield Case(f"64x64x{64 * steps}", "staged:block=64x64x64,stages=4,split_k=1")
 

@@ -1,0 +1,63 @@
+"""Which block does which item.
+
+The grid is persistent: block `b` takes the items `b`, `b + blocks` and so on. With stream-K only
+full waves are dealt out like that. The K steps of the tiles left over are laid end to end and cut
+into one equal share for each block, which makes one more item, or two where it straddles tiles.
+"""
+
+from typing import Any, NamedTuple
+
+from tuner.kernels.common.language import Tensor, gl, gluon_jit
+from tuner.kernels.common.order import tile_at
+from tuner.kernels.staged.walk import Position
+
+
+class Work(NamedTuple):
+    items: Any  # Those that are dealt out whole.
+    row_tiles: Any
+    leftover_steps: Any = None  # This and the share are for stream-K.
+    share: Any = None
+
+
+@gluon_jit
+def own_share(work: Work, spec: gl.constexpr) -> tuple[Tensor, Tensor, Tensor]:
+    """Among the leftover steps: where it starts, where its first tile ends, and where it ends."""
+    start = gl.program_id(0) * work.share
+    end = gl.minimum(start + work.share, work.leftover_steps)
+    return start, gl.minimum((start // spec.steps + 1) * spec.steps, end), end
+
+
+@gluon_jit
+def item_limit(work: Work, spec: gl.constexpr) -> Tensor:
+    limit = work.items
+    if work.share is not None:
+        start, middle, end = own_share(work, spec)
+        limit += ((start < middle).to(gl.int32) + (middle < end).to(gl.int32)) * gl.num_programs(0)
+    return limit
+
+
+@gluon_jit
+def locate(item: Tensor, work: Work, spec: gl.constexpr) -> tuple[Position, Tensor]:
+    """An item's first step, and how many it has."""
+    tile, first, steps = item, 0, spec.steps
+    if work.share is not None:  # noqa: SIM102 (The outer test is made at compile time.)
+        if item >= work.items:
+            start, middle, end = own_share(work, spec)
+            if item < work.items + gl.num_programs(0):
+                end = middle
+            else:
+                start = middle
+            tile, first, steps = work.items + start // spec.steps, start % spec.steps, end - start
+    slab = 0
+    if spec.batches * spec.parts > 1:
+        tiles = work.row_tiles * spec.column_tiles
+        slab, tile = tile // tiles, tile % tiles
+    row, column = tile_at(tile, work.row_tiles, spec.column_tiles, spec)
+    part = slab % spec.parts
+    return Position(slab // spec.parts, part, row, column, part * spec.steps + first), steps
+
+
+@gluon_jit
+def advance(position: Position, steps: Tensor) -> Position:
+    batch, part, row, column, step = position
+    return Position(batch, part, row, column, step + steps)
