@@ -15,7 +15,7 @@ from tuner.kernels.gemv.kernel import Spec, gemv
 from tuner.kernels.integers import cdiv, next_power_of_two
 from tuner.kernels.matmul import Matmul
 from tuner.kernels.plan import Launch, Plan
-from tuner.kernels.target import Target
+from tuner.kernels.target import REGISTERS_PER_SM, Target
 from tuner.kernels.view import VECTOR_BYTES, Operands
 
 MAX_ROWS = 8
@@ -102,7 +102,9 @@ class Gemv(KernelConfig[Matmul]):
             epilogue_for(operands, problem.act, rows, n) if whole else Epilogue(),
             spec,
         )
-        launch = Launch(gemv, self.programs(problem), args, self.warps, early=spec.early)
+        # With no limit given, ptxas picks a low one and spills.
+        registers = min(REGISTERS_PER_SM // (32 * self.warps), 255)
+        launch = Launch(gemv, self.programs(problem), args, self.warps, registers, early=spec.early)
         if whole:
             return Plan((launch,))
         return Plan((launch, split_k.reduction(problem, target, operands, out)), (out,))

@@ -46,14 +46,15 @@ def pipeline_us(
     )
     cycles += 0 if config.specialized else 60 / blocks
     synchronous = any(copy.transport == "sync" for copy, _ in copies)
-    in_flight = blocks * (1 if synchronous else max(config.stages - tile.in_flight - 0.5, 0.7))
+    in_flight = blocks * (1 if synchronous else config.stages - tile.in_flight)
+    round_trip = model.LATENCY_US + stage_bytes / model.SM_BYTES_PER_US
 
     writing = _epilogue_cycles(config, tiling, problem.act) / target.cycles_per_us
     exposed = 1 + (items - 1) * (0.2 if blocks * config.consumers > 1 else 1)
     busy = model.overlapped(
         steps * cycles / target.cycles_per_us + (exposed - 1) * writing,
         items * writing,
-        steps * model.LATENCY_US / in_flight,
+        steps * round_trip / in_flight,
         steps * stage_bytes / model.SM_BYTES_PER_US,
         model.l2_us(tiling.items * (tiling.steps * stage_bytes + tiling.out.nbytes), target),
         model.memory_us(problem.nbytes * (1 if config.order == "grouped" else 1.05), target),
