@@ -11,6 +11,7 @@ from tuner.search.space import Experience, Floats, Indices, Space
 
 # A source starts out as if this many trials had correlated this well with it.
 BENEFIT_TRIALS, BENEFIT = 4, 0.7
+CHANCE = 0.2  # Luck gives this much agreement. It counts in full from twice this.
 FINEST = 0.1  # No source is good enough to be sure of smaller relative differences.
 SLOWEST = 0.1  # Below this speed, slow is slow.
 SHARPNESS = 2  # Above 1, the order among the fast matters more than that among the slow.
@@ -55,6 +56,7 @@ class Prior:
         seen = logs[finished] if len(finished) else logs.max(keepdims=True)
         ahead = (logs - seen.mean()) / (seen.std() + FINEST)
         agreement = _agreement(logs[finished], actual)
+        agreement *= np.clip(abs(agreement) / CHANCE - 1, 0, 1)
         return Forecast(max(agreement, 0) * ahead, REACH * agreement * logs)
 
 

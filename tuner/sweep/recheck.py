@@ -1,0 +1,56 @@
+"""Re-checks of stale winners: only the configs that were best before are tried again."""
+
+import functools
+from collections.abc import Iterable
+
+from tuner.db.records import Basis
+from tuner.db.store import Store
+from tuner.kernels.config import Partial
+from tuner.kernels.errors import BadInput
+from tuner.kernels.problem import Problem, TensorProblem
+from tuner.kernels.problems import parse_problem
+from tuner.kernels.target import Target
+from tuner.runtime.versions import staleness
+from tuner.search.space import Space
+from tuner.sweep.catalog import Families
+from tuner.sweep.standings import Standings
+from tuner.sweep.verdict import shortlist
+
+
+@functools.lru_cache(2**16)  # A daemon reads the same misses again and again.
+def built_in(text: str) -> TensorProblem | None:
+    """None for the problem of a user's own kernel, which only its program can run."""
+    try:
+        return parse_problem(text)
+    except BadInput:
+        return None
+
+
+def stale_problems(store: Store, target: Target, basis: Basis) -> list[TensorProblem]:
+    winners = store.winners(target=target.name, basis=basis)
+    return [problem for x in winners if (problem := built_in(x.problem)) and staleness(x)]
+
+
+class Rechecks(Families):
+    """A problem with no earlier config that is still legal gets the whole space."""
+
+    def __init__(
+        self, store: Store, target: Target, basis: Basis, problems: Iterable[Problem]
+    ) -> None:
+        super().__init__(target)
+        self._earlier = {x: _earlier_best(store, str(x), target.name, basis) for x in problems}
+
+    def space(self, problem: Problem, only: Partial | None) -> Space:
+        legal = (self.config(problem, text) for text in self._earlier[problem])
+        configs = list(dict.fromkeys(filter(None, legal)))
+        return Space(configs) if configs else super().space(problem, only)
+
+
+def _earlier_best(store: Store, problem: str, target: str, basis: Basis) -> list[str]:
+    """An export has no trials, so the winner's own finalists count too."""
+    if not (winner := store.winner(problem, target, basis)):
+        return []
+    standings = Standings(reversed(store.trials(problem, target, basis)))  # The newest times.
+    finalists = [x.config for x in (winner.graph, winner.eager, winner.best_kernel) if x]
+    best = finalists + shortlist(standings.fastest(), basis)
+    return [config for config in best if not standings.has_failed(config)]
