@@ -1,5 +1,6 @@
 """What a config does for one call, as plain data. The compiler, GPU and emulator all read it."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +20,7 @@ class Descriptor:
 
     view: View
     box: tuple[int, ...]
+    rounds_to_tf32: bool = False  # As it loads.
 
 
 @dataclass(frozen=True)
@@ -46,8 +48,30 @@ class Launch:
     stages: int | None = None  # The depth of plain Triton's own pipeline.
     early: bool = False  # May start before the previous kernel ends, and calls `await_inputs`.
 
+    def run_time_args(self) -> list[Pointer | Descriptor | Size]:
+        """Flattened, and without the constants."""
+        return [x for x in _leaves(self.args) if isinstance(x, Pointer | Descriptor | Size)]
+
+    def flat_signature(self) -> dict[int, str]:
+        """What the driver is handed, in the words of Triton's launcher."""
+        types: list[str] = []
+        for arg in self.run_time_args():
+            match arg:
+                case Pointer():
+                    types.append("*i8")
+                case Descriptor(view):
+                    types += ["nvTmaDesc", *["i32"] * len(view.shape), *["i64"] * len(view.shape)]
+                case Size(wide=wide):
+                    types.append("i64" if wide else "i32")
+        return dict(enumerate(types))
+
 
 @dataclass(frozen=True)
 class Plan:
     launches: tuple[Launch, ...]  # In stream order.
     scratch: tuple[View, ...] = ()  # Allocated for each call, and not initialized.
+
+
+def _leaves(args: Iterable[Any]) -> Iterator[Any]:
+    for arg in args:
+        yield from _leaves(arg) if isinstance(arg, tuple) else [arg]

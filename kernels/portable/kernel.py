@@ -6,6 +6,7 @@ from tuner.kernels.common.epilogue import Epilogue, finish
 from tuner.kernels.common.language import Tensor, await_inputs, jit, tl
 from tuner.kernels.common.order import tile_at
 from tuner.kernels.common.strided import Strided, load, store
+from tuner.kernels.common.tf32 import round_to_tf32
 
 
 @dataclass(frozen=True)
@@ -36,5 +37,7 @@ def portable_matmul(
         lhs, rhs = load(a, (batch, row, k[None, :])), load(b, (batch, k[:, None], column))
         if lhs.dtype.primitive_bitwidth == 8:  # Exact, and needs no fp8 tensor cores.
             lhs, rhs = lhs.to(tl.float16), rhs.to(tl.float16)
+        if spec.precision == "tf32":
+            lhs, rhs = round_to_tf32(lhs), round_to_tf32(rhs)
         sums = tl.dot(lhs, rhs, sums, input_precision=spec.precision)
     store(out, (batch, row, column), finish(sums, batch, row, column, epilogue))

@@ -13,6 +13,7 @@ from tuner.kernels.common.language import (
     tma_load,
 )
 from tuner.kernels.common.strided import addresses, load
+from tuner.kernels.common.tf32 import round_to_tf32
 from tuner.kernels.errors import InvalidConfig, Unavailable
 from tuner.kernels.staged.tiling import Boxed
 from tuner.kernels.staged.walk import Position, Walk, box_indices, corner_at
@@ -78,11 +79,12 @@ class Transfer:
     walk: Walk
     vector: int  # Elements in one access of a thread.
     k_major: bool
+    rounds_to_tf32: bool
 
     @classmethod
-    def of(cls, copy: Copy, operand: Boxed) -> "Transfer":
+    def of(cls, copy: Copy, operand: Boxed, rounds: bool) -> "Transfer":
         vector = operand.vector_bytes // operand.view.itemsize
-        return cls(copy.transport, copy.pattern, operand.walk, vector, operand.k_major)
+        return cls(copy.transport, copy.pattern, operand.walk, vector, operand.k_major, rounds)
 
 
 @compile_time
@@ -114,5 +116,7 @@ def load_box(
         indices = box_indices(corner, walk, thread_layout(transfer, gl.num_warps()))
         if transfer.transport == "async":
             cp_async(stage, *addresses(source, indices))
+        elif transfer.rounds_to_tf32:
+            stage.store(round_to_tf32(load(source, indices)))
         else:
             stage.store(load(source, indices))

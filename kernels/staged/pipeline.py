@@ -114,6 +114,8 @@ class Pipeline(KernelConfig[P]):
         self._check_roles(target)
         for copy, operand in zip(LOADS[self.load], (tiling.lhs, tiling.rhs), strict=True):
             copy.validate_load(self.load, operand, self.roles.loader_warps, target)
+            if tile.wants_tf32_stages and copy.transport == "async":
+                raise InvalidConfig(f"load={self.load} can't round to tf32 for tile={self.tile}.")
         out = self._slice_of(tiling.out)
         STORES[self.store].validate_store(self.store, out, self.warps, target)
         tile.require(self.block[2] * tiling.lhs.view.itemsize >= 32, "32 bytes or more of K")
@@ -156,15 +158,19 @@ class Pipeline(KernelConfig[P]):
         copies = (*LOADS[self.load], STORES[self.store])
         whole = tiling.lhs, tiling.rhs, tiling.out
         moved = tiling.lhs, tiling.rhs, self._slice_of(tiling.out)
+        tile = self.tile_matmul(tiling.dtype)
+        rounding = tile.wants_tf32_stages, tile.wants_tf32_stages, False
+        lhs, rhs, out = map(Transfer.of, copies, moved, rounding)
         tensors = [
-            operand.descriptor(piece.walk.box) if copy is TMA else operand.pointers(tiling.counts)
-            for copy, operand, piece in zip(copies, whole, moved, strict=True)
+            operand.descriptor(transfer.walk.box, transfer.rounds_to_tf32)
+            if transfer.transport == "tma"
+            else operand.pointers(tiling.counts)
+            for operand, transfer in zip(whole, (lhs, rhs, out), strict=True)
         ]
-        lhs, rhs, out = map(Transfer.of, copies, moved)
         spec = Spec(
             *(lhs, rhs, out),
             element_types=tuple(element_type(operand.view.dtype) for operand in whole),
-            tile=self.tile_matmul(tiling.dtype),
+            tile=tile,
             swap=bool(self.swap),
             stages=self.stages,
             slices=self.slices,

@@ -36,11 +36,11 @@ class Boxed:
         steps = [1 if axis.stays_within(size, counts) else None for axis, size in sized]
         return strided(self.view, steps, self.varying)
 
-    def descriptor(self, box: tuple[int, ...]) -> Descriptor:
+    def descriptor(self, box: tuple[int, ...], rounds_to_tf32: bool) -> Descriptor:
         # TMA wants an aligned stride even for an axis of size 1.
         outer = zip(self.view.shape[:-1], self.view.strides[:-1], strict=True)
         strides = [stride if size > 1 else VECTOR_BYTES for size, stride in outer]
-        return Descriptor(replace(self.view, strides=(*strides, 1)), box)
+        return Descriptor(replace(self.view, strides=(*strides, 1)), box, rounds_to_tf32)
 
 
 @dataclass(frozen=True)

@@ -163,6 +163,19 @@ def test_stream_k_is_right_however_the_last_wave_falls(k, sm_count):
     assert_matches_float64(f"matmul:m=150,n=130,k={k},bias=1,act=silu", config, target)
 
 
+@pytest.mark.parametrize(
+    "config",
+    ["portable", "staged:tile=mma", "staged:tile=wgmma,load=tma", "staged:tile=wgmma,load=cyclic"],
+)
+def test_tf32_operands_are_rounded_and_not_cut(config):
+    a, b = torch.full((64, 32), 1 + 3 * 2**-12), torch.full((64, 32), -1 - 3 * 2**-12)
+    a[1, 0], a[2, 0] = torch.inf, torch.tensor(2**31 - 1, dtype=torch.int32).view(torch.float32)
+    out = torch.empty(64, 64)
+    run_plan(plan_of("matmul:m=64,n=64,k=32,dtype=tf32", config), {"a": a, "b": b, "out": out})
+    assert out[0, 0] == pytest.approx(-32 * (1 + 2**-10) ** 2, rel=1e-6)
+    assert out[1, 0] == -torch.inf and out[2, 0].isnan()
+
+
 def test_split_k_gives_the_same_bits_twice():
     plan = plan_of("16x64x16384", "staged:tile=wgmma,load=tma,swap=1,split_k=16")
     a, b = torch.randn(16, 16384).bfloat16(), torch.randn(64, 16384).bfloat16()

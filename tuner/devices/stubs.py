@@ -3,14 +3,12 @@
 Compile workers do that beforehand, into Triton's cache, so that the GPU doesn't wait for it.
 """
 
-from collections.abc import Iterable, Iterator
 from types import SimpleNamespace
-from typing import Any
 
 from triton.backends.nvidia import driver
 
 from tuner.kernels.compiler import compile_launch
-from tuner.kernels.plan import Descriptor, Plan, Pointer, Size
+from tuner.kernels.plan import Plan
 from tuner.kernels.target import Target
 
 
@@ -18,20 +16,6 @@ def build_stubs(plan: Plan, target: Target) -> None:
     if not (target.capability and hasattr(driver, "make_launcher")):
         return
     for launch in plan.launches:
-        source = SimpleNamespace(signature=dict(enumerate(flat_signature(launch.args))))
+        source = SimpleNamespace(signature=launch.flat_signature())
         metadata = compile_launch(launch, target).metadata._asdict() | {"tensordesc_meta": None}
         driver.CudaLauncher(source, SimpleNamespace(**metadata))
-
-
-def flat_signature(args: Iterable[Any]) -> Iterator[str]:
-    """The one that `tuner.runtime.launcher` asks for."""
-    for arg in args:
-        match arg:
-            case tuple():
-                yield from flat_signature(arg)
-            case Pointer():
-                yield "*i8"
-            case Descriptor(view):
-                yield from ["nvTmaDesc", *["i32"] * len(view.shape), *["i64"] * len(view.shape)]
-            case Size(wide=wide):
-                yield "i64" if wide else "i32"

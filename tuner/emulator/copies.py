@@ -73,7 +73,7 @@ def mbarrier_arrive(buffer: Shared, increment_count: bool = True) -> None:
 class TensorMap:
     """A TMA descriptor."""
 
-    def __init__(self, memory: Memory, box: tuple[int, ...]) -> None:
+    def __init__(self, memory: Memory, box: tuple[int, ...], rounds_to_tf32: bool) -> None:
         view = memory.view
         steps = [
             step for size, step in zip(view.shape, view.strides[:-1], strict=False) if size > 1
@@ -82,6 +82,7 @@ class TensorMap:
         if not view.is_contiguous_along(-1) or any(n % VECTOR_BYTES for n in lengths):
             raise EmulationError(f"TMA needs the rows of {view.buffer} aligned to 16 bytes")
         self.memory, self.dtype, self.block_shape = memory, memory.dtype, box
+        self.rounds_to_tf32 = rounds_to_tf32
 
     def clip(self, corner: Sequence[Any]) -> tuple[Array, tuple[slice, ...]]:
         """The elements of the tensor that the box at `corner` covers, and where in the box."""
@@ -119,6 +120,8 @@ def tma_load(
     if elements.size < box.size:
         box[...] = 0
     box[covered] = elements
+    if source.rounds_to_tf32:
+        np.copyto(box, ((box.view(np.int32) + 0x1000) & -0x2000).view(np.float32), where=box == box)
 
 
 @emulates(language.tma_store)

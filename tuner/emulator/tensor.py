@@ -150,7 +150,9 @@ class Tensor(Elements):
             layout = getattr(layout, "parent", None)
         return Tensor(data, layout)
 
-    def to(self, dtype: Any) -> "Tensor":
+    def to(self, dtype: Any, bitcast: bool = False) -> "Tensor":
+        if bitcast:
+            return Tensor(self.data.view(NUMPY_TYPES[dtype]), self.layout)
         return Tensor(self.data.astype(NUMPY_TYPES[dtype], copy=False), self.layout)
 
     def reshape(self, *shape: Any) -> "Tensor":

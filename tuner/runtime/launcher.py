@@ -8,7 +8,7 @@ list and fills in addresses.
 import contextlib
 import functools
 import inspect
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any, TypeAlias
@@ -27,6 +27,7 @@ Tensors: TypeAlias = Mapping[str, torch.Tensor]
 Launcher: TypeAlias = Callable[[Tensors], None]
 
 CACHED_TENSOR_MAPS = 2**14
+TMA_TF32 = 11  # CU_TENSOR_MAP_DATA_TYPE_TFLOAT32
 
 # After 3.6, Triton's function has a third parameter that it ignores.
 _UNUSED = [None] * (len(inspect.signature(make_tensordesc_arg).parameters) - 2)
@@ -82,16 +83,7 @@ def _compile(launch: Launch, target: Target) -> tuple[Any, Callable[..., None]]:
             f"this config needs {compiled.metadata.shared} bytes of shared memory, and {target} "
             f"has {target.shared_bytes}. Try fewer stages or a smaller block."
         )
-    types: list[str] = []
-    for arg in _leaves(launch.args):
-        match arg:
-            case Pointer():
-                types.append("*i8")
-            case Descriptor(view):
-                types += ["nvTmaDesc", *["i32"] * len(view.shape), *["i64"] * len(view.shape)]
-            case Size(wide=wide):
-                types.append("i64" if wide else "i32")
-    return compiled, _flat_launcher(compiled, tuple(types))
+    return compiled, _flat_launcher(compiled, tuple(launch.flat_signature().items()))
 
 
 def _bind(launch: Launch, target: Target, index: int) -> Callable[[Tensors, int], None]:
@@ -102,13 +94,14 @@ def _bind(launch: Launch, target: Target, index: int) -> Callable[[Tensors, int]
     pointers: list[tuple[int, str]] = []
     descriptors: list[tuple[int, str, _Tiling]] = []
     boxes = iter(getattr(compiled.metadata, "tensordesc_meta", None) or ())
-    for arg in _leaves(launch.args):
+    for arg in launch.run_time_args():
         match arg:
             case Pointer(view):
                 pointers.append((len(template), view.buffer))
                 template.append(None)
-            case Descriptor(view):
-                descriptors.append((len(template), view.buffer, _Tiling(view, next(boxes), index)))
+            case Descriptor(view, rounds_to_tf32=rounds):
+                box = next(boxes) | ({"elem_type": TMA_TF32} if rounds else {})
+                descriptors.append((len(template), view.buffer, _Tiling(view, box, index)))
                 template += [None, *view.shape, *view.strides]
             case Size(value):
                 template.append(value)
@@ -123,11 +116,6 @@ def _bind(launch: Launch, target: Target, index: int) -> Callable[[Tensors, int]
         run(*args)
 
     return kernel
-
-
-def _leaves(args: Iterable[Any]) -> Iterator[Any]:
-    for arg in args:
-        yield from _leaves(arg) if isinstance(arg, tuple) else [arg]
 
 
 @functools.cache
@@ -146,8 +134,8 @@ def _load(compiled: Any, index: int) -> int:
 
 
 @functools.cache
-def _flat_launcher(compiled: Any, types: tuple[str, ...]) -> Callable[..., None]:
-    source = SimpleNamespace(signature=dict(enumerate(types)))
+def _flat_launcher(compiled: Any, signature: tuple[tuple[int, str], ...]) -> Callable[..., None]:
+    source = SimpleNamespace(signature=dict(signature))
     metadata = SimpleNamespace(**compiled.metadata._asdict() | {"tensordesc_meta": None})
     run: Callable[..., None] = driver.active.launcher_cls(source, metadata).__call__
     return run

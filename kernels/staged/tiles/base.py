@@ -54,6 +54,11 @@ class TileMatmul(ABC):
         return 0
 
     @property
+    def wants_tf32_stages(self) -> bool:
+        """Its operands never pass through registers, so the loader has to round them."""
+        return False
+
+    @property
     def slice_width(self) -> int:
         """The fewest columns that can be cut from the sums without moving any between threads."""
         return self.columns

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import ClassVar
 
 from tuner.kernels.common.language import Layout, Shared, Tensor, gl, gluon_jit, hopper
+from tuner.kernels.common.tf32 import round_to_tf32
 from tuner.kernels.dtypes import DTYPES
 from tuner.kernels.integers import powers_of_two
 from tuner.kernels.staged.tiles.base import TileMatmul
@@ -59,4 +60,6 @@ class Mma(TileMatmul):
         b = rhs.load(gl.DotOperandLayout(1, sums.type.layout, per_register))
         if per_register == 4:  # fp8 widens exactly, and then sums in full fp32.
             a, b = a.to(gl.float16), b.to(gl.float16)
+        if per_register == 1:
+            a, b = round_to_tf32(a), round_to_tf32(b)
         return hopper.mma_v2(a, b, sums, input_precision="tf32")

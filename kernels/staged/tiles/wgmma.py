@@ -58,6 +58,10 @@ class Wgmma(TileMatmul):
         return self.width // 2
 
     @property
+    def wants_tf32_stages(self) -> bool:
+        return self.dtype == "tf32"
+
+    @property
     def slice_width(self) -> int:
         return 8 if self.width == self.columns else self.columns
 
