@@ -49,7 +49,8 @@ class Conv2d(TensorProblem):
         if min(self.p, self.q) < 1:
             raise BadInput(f"the {self.r}x{self.s} filter reaches past the padded input.")
         self._check(**{"padded h": self.h + 2 * self.pad[0], "padded w": self.w + 2 * self.pad[1]})
-        self._check_elements()
+        pixels, outputs = self.n * self.h * self.w, self.n * self.p * self.q
+        self._check_elements(pixels * self.c, self.k * self.depth, outputs * self.k)
 
     @classmethod
     def of(

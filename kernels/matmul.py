@@ -45,7 +45,8 @@ class Matmul(TensorProblem):
             self._check_fp8()
         elif self.b_dtype or self.out_dtype or self.scale != "tensor":
             raise BadInput(f"b_dtype, out_dtype and scale are for fp8, not for dtype={dtype}.")
-        self._check_elements()
+        m, n, k = self.m, self.n, self.k
+        self._check_elements(self.batch * m * k, self.batch * k * n, self.batch * m * n)
 
     def _check_fp8(self) -> None:
         notation.expect("b_dtype", self.b_dtype, ("", *FP8), BadInput)

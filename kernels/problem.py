@@ -93,10 +93,9 @@ class TensorProblem(Problem, ABC):
         notation.expect("align", self.align, (1, 2, 4, 8, 16), BadInput)
         self._settle(align=max(self.align, DTYPES[self.dtype].size))
 
-    def _check_elements(self) -> None:
-        for name, view in self.operands().items():
-            if view.nbytes // view.itemsize > MAX_ELEMENTS:
-                raise BadInput(f"{name} of {self} has more than 2^40 elements.")
+    def _check_elements(self, *counts: int) -> None:
+        if max(counts) > MAX_ELEMENTS:
+            raise BadInput(f"a tensor of {self} has more than 2^40 elements.")
 
     def _aligned_as(self, actual: Operands, axes: dict[str, int]) -> Self:
         """Lower `align` until no operand of ours allows wider accesses than the actual one."""

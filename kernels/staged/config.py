@@ -52,9 +52,8 @@ class Staged(Pipeline[Matmul]):
                 split = replace(outline, split_k=parts, pack=pack)
                 for config in space.variants(split, problem, target, only):
                     streams = (0, 1) if parts == 1 and space.idles(config, tiling, target) else (0,)
-                    yield from (
-                        replace(config, stream_k=x) for x in only.choices("stream_k", streams)
-                    )
+                    for stream_k in only.choices("stream_k", streams):
+                        yield replace(config, stream_k=1) if stream_k else config
 
     def tiling(self, problem: Matmul) -> Tiling:
         return _dense_tiling(problem, self.block, self.split_k, self.pack)

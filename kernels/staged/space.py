@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from tuner.kernels.config import Partial
 from tuner.kernels.dtypes import DTYPES
 from tuner.kernels.integers import block_sizes, cdiv, round_up
+from tuner.kernels.notation import Value
 from tuner.kernels.problem import TensorProblem
 from tuner.kernels.staged.loaders import LOADS
 from tuner.kernels.staged.pipeline import Pipeline
@@ -18,6 +19,8 @@ from tuner.kernels.view import VECTOR_BYTES
 
 C = TypeVar("C", bound=Pipeline[Any])
 Sizes = tuple[int, int, int]
+
+FINE = "store", "blocks_per_sm", "consumers", "slices", "order"
 
 
 def outlines(
@@ -36,39 +39,47 @@ def outlines(
 def variants(outline: C, problem: TensorProblem, target: Target, only: Partial) -> Iterator[C]:
     """The ways to feed and drain one tile matmul."""
     tiling = outline.tiling(problem)
-    per_sm = cdiv(tiling.items, target.sm_count)
-    tma_store = target.is_hopper and tiling.out.vector_bytes == VECTOR_BYTES
-    sliceable = tiling.out.nbytes >= 32768 and not outline.swap and outline.block[1] >= 128
+    fixed, stage_bytes = outline.parameters(), tiling.lhs.nbytes + tiling.rhs.nbytes
+    steps = cdiv(tiling.items, target.sm_count) * tiling.steps
+    suited = "tile" in only.pinned or _suits(outline, tiling, target)
     for load, specialized in itertools.product(
         only.choices("load", LOADS), only.choices("specialized", (0, 1)[: 1 + target.is_hopper])
     ):
-        # The finer parameters are searched only where this load can be the fastest.
-        fast = outline.tile in ("wgmma", "mma") and load in _fast_loads(tiling, target)
-        paired = fast and specialized and outline.warps == 4 and per_sm > 1
-        stores = ("tma", "direct") if fast else ("tma",)
-        orders = ("grouped", "column") if fast and tiling.counts.row > 8 else ("grouped",)
-        for store, blocks_per_sm, consumers, slices, order in itertools.product(
-            only.choices("store", stores if tma_store else ("direct",)),
-            only.choices("blocks_per_sm", (1, 2, 3) if fast and per_sm > 2 else (1, 2)),
-            only.choices("consumers", (1, 2) if paired else (1,)),
-            only.choices("slices", (1, 4) if fast and sliceable else (1,)),
-            only.choices("order", orders),
-        ):
-            config = replace(
-                outline,
-                load=load,
-                specialized=specialized,
-                store=store,
-                blocks_per_sm=blocks_per_sm,
-                consumers=consumers,
-                slices=slices,
-                order=order,
+        # The finer parameters are searched only where they could make a winner.
+        fast = "load" in only.pinned or (suited and load == _fastest_load(tiling, target))
+        axes = _fine_axes(outline, tiling, target, specialized) if fast else {}
+        axes.setdefault("store", ("tma",) if _stores_by_tma(tiling, target) else ("direct",))
+        axes |= {name: (only.pinned[name],) for name in FINE if name in only.pinned}
+        for values in itertools.product(*axes.values()):
+            chosen = fixed | dict(
+                zip(axes, values, strict=True), load=load, specialized=specialized
             )
-            room = target.shared_bytes_for(blocks_per_sm) - config.fixed_shared_bytes(tiling)
-            most = min(room // (tiling.lhs.nbytes + tiling.rhs.nbytes), per_sm * tiling.steps + 1)
-            depths = (3, 4, 6, 8, 12) if fast else (4,)
-            for stages in only.choices("stages", sorted({max(min(most, x), 2) for x in depths})):
+            config = type(outline)(**chosen)  # type: ignore[arg-type]
+            room = target.shared_bytes_for(config.blocks_per_sm) - config.fixed_shared_bytes(tiling)
+            most = min(room // stage_bytes, steps + 1)
+            depths = {max(min(most, depth), 2) for depth in ((4, 6, 12) if fast else (4,))}
+            for stages in only.choices("stages", sorted(depths)):
                 yield replace(config, stages=stages)
+
+
+def _fine_axes(
+    outline: Pipeline[Any], tiling: Tiling, target: Target, specialized: int
+) -> dict[str, tuple[Value, ...]]:
+    per_sm = cdiv(tiling.items, target.sm_count)
+    axes: dict[str, tuple[Value, ...]] = {"blocks_per_sm": (1, 2, 3) if per_sm > 2 else (1, 2)}
+    if per_sm == 1 and _stores_by_tma(tiling, target):  # With no next tile to overlap.
+        axes["store"] = "tma", "direct"
+    if per_sm > 1 and specialized and outline.warps == 4:
+        axes["consumers"] = 1, 2
+    if tiling.out.nbytes >= 32768 and outline.block[1] >= 128 and not outline.swap:
+        axes["slices"] = 1, 4
+    if per_sm > 1 and min(tiling.counts.row, tiling.counts.column) > 8:
+        axes["order"] = "grouped", "column"
+    return axes
+
+
+def _stores_by_tma(tiling: Tiling, target: Target) -> bool:
+    return target.is_hopper and tiling.out.vector_bytes == VECTOR_BYTES
 
 
 def idles(config: Pipeline[Any], tiling: Tiling, target: Target) -> bool:
@@ -109,7 +120,7 @@ def _blocks(tile: str, swap: int, sizes: Sizes, itemsize: int) -> Iterator[tuple
     elif tile == "mma":
         axes = sides(m, 16, 128, 3), sides(n, 16, 128, 3), depths(64 << thin, 128 << 2 * thin)
     elif tile == "register":
-        axes = sides(m, 16, 128, 2), sides(n, 32, 128, 2), depths(32, 64)
+        axes = sides(m, 16, 128, 2), sides(n, 32, 128, 2), depths(64, 64)
     else:
         axes = [8], [8, 16], [max(depths(256, 256)[-1], 32)]
     for rows, columns, depth in itertools.product(*axes):
@@ -120,11 +131,18 @@ def _warps(tile: str, block: tuple[int, ...]) -> tuple[int, ...]:
     return (4, 8) if block[0] * block[1] >= 128 * 64 else (4,)
 
 
-def _fast_loads(tiling: Tiling, target: Target) -> tuple[str, ...]:
+def _suits(outline: Pipeline[Any], tiling: Tiling, target: Target) -> bool:
+    """Whether its tile matmul is of the fastest kind that this dtype, block and GPU allow."""
+    if outline.tile != "mma":
+        return outline.tile == "wgmma" or tiling.dtype == "fp32"
+    return not target.is_hopper or tiling.dtype == "tf32" or min(outline.block[:2]) < 64
+
+
+def _fastest_load(tiling: Tiling, target: Target) -> str:
     if target.is_hopper and tiling.lhs.padded:
-        return ("tma",)
+        return "tma"
     if min(tiling.lhs.vector_bytes, tiling.rhs.vector_bytes) < VECTOR_BYTES:
-        return ("cyclic",)
+        return "cyclic"
     if not target.is_hopper:
-        return ("async_cyclic",)
-    return ("async_tma",) if tiling.lhs.is_spaced else ("tma",)
+        return "async_cyclic"
+    return "async_tma" if tiling.lhs.is_spaced else "tma"

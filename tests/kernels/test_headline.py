@@ -1,0 +1,66 @@
+"""What a Hopper expert would object to in the kernels that the headline suite starts from."""
+
+import re
+
+import pytest
+
+from tests.kernels.harness import H100, plan_of
+from tuner.kernels.common.language import gl, gluon_jit, shared_layout
+from tuner.kernels.compiler import compile_launch
+from tuner.kernels.families import infer
+from tuner.kernels.machine_code import machine_code
+from tuner.kernels.plan import Launch
+from tuner.kernels.staged.loaders import thread_layout
+from tuner.workloads import read_workload
+
+HEADLINE = list(read_workload([], suites=["headline"]).counts)
+
+
+@pytest.mark.integration
+@pytest.mark.parametrize("problem", HEADLINE, ids=str)
+def test_the_inferred_kernel_has_no_spills_and_no_narrow_operand_loads(problem):
+    plan = infer(problem, H100).plan(problem, H100, problem.operands())
+    code = machine_code(plan, H100)
+    assert code.resources.spill_bytes == 0
+    assert code.opcodes["UTMALDG"] or "LDG.E.128" in code.listing
+    if code.opcodes["HGMMA"]:  # Had ptxas serialized them, it would wait for none to be left.
+        assert re.search(r"WARPGROUP\.DEPBAR\.LE gsb0, 0x1\b", code.listing)
+    if problem.nbytes > 2**25:
+        assert max(launch.programs for launch in plan.launches) >= 0.5 * H100.sm_count
+
+
+@gluon_jit
+def assert_conflicts(tile: gl.constexpr, layout: gl.constexpr, expected: gl.constexpr):
+    values = gl.zeros(tile.shape, gl.bfloat16, layout)
+    buffer = gl.allocate_shared_memory(gl.bfloat16, tile.shape, tile.swizzle)
+    conflicts: gl.constexpr = gl.bank_conflicts(values.type, buffer.type)
+    gl.static_assert((conflicts > 0) == expected)
+
+
+class Tile:
+    def __init__(self, shape, swizzle=None):
+        self.shape, self.swizzle = list(shape), swizzle or shared_layout(shape, gl.bfloat16)
+
+    def __repr__(self):
+        return f"Tile({self.shape}, {self.swizzle})"
+
+
+@pytest.mark.parametrize("load", ["cyclic", "tilewise", "async_cyclic"])
+@pytest.mark.parametrize("block", ["128x128x32", "128x128x64"])
+def test_copies_to_and_from_shared_memory_have_no_bank_conflicts(load, block):
+    config = (
+        f"staged:tile=wgmma,load={load},specialized=0,block={block},stages=3,warps=8,store=direct"
+    )
+    spec = plan_of("4096x4096x4096", config).launches[0].args[-1]
+    for transfer, layout in (spec.lhs, thread_layout(spec.lhs, 8)), (spec.out, spec.tile.layout):
+        compile_launch(
+            Launch(assert_conflicts, 1, (Tile(transfer.walk.tile), layout, False), 8), H100
+        )
+
+
+def test_the_count_of_bank_conflicts_sees_a_missing_swizzle():
+    spec = (
+        plan_of("4096x4096x4096", "staged:tile=wgmma,block=128x128x64,warps=8").launches[0].args[-1]
+    )
+    plain = Tile((128, 128), gl.SwizzledSharedLayout(1, 1, 1, [1, 0]))
+    compile_launch(Launch(assert_conflicts, 1, (plain, spec.tile.layout, True), 8), H100)
