@@ -31,7 +31,7 @@ def test_the_inferred_kernel_has_no_spills_and_no_narrow_operand_loads(problem):
 
 @gluon_jit
 def assert_conflicts(tile: gl.constexpr, layout: gl.constexpr, expected: gl.constexpr):
-    values = gl.zeros(tile.shape, gl.bfloat16, layout)
+    values = gl.full(tile.shape, 0.0, gl.bfloat16, layout)
     buffer = gl.allocate_shared_memory(gl.bfloat16, tile.shape, tile.swizzle)
     conflicts: gl.constexpr = gl.bank_conflicts(values.type, buffer.type)
     gl.static_assert((conflicts > 0) == expected)
