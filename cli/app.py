@@ -14,7 +14,7 @@ from typing import Any
 
 import typer
 
-from tuner.cli import commands, output
+from tuner.cli import commands, output, passwords
 from tuner.cli.output import Status
 from tuner.kernels.errors import TunerError
 
@@ -38,11 +38,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     for stream in sys.stdout, sys.stderr:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")
-    words = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    given = sys.argv[1:] if arguments is None else arguments
+    words, originals = passwords.conceal(given or ["--help"])
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: output.warn(str(message))
-            return int(build_app()(words, prog_name="tuner", standalone_mode=False) or Status.DONE)
+            status = build_app()(words, prog_name="tuner", standalone_mode=False, obj=originals)
+            return int(status or Status.DONE)
     except KeyboardInterrupt:
         return Status.INTERRUPTED
     except UsageError as error:

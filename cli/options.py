@@ -4,6 +4,8 @@ from typing import Annotated
 
 import typer
 
+from tuner.cli.passwords import reveal
+
 Problems = Annotated[
     list[str] | None,
     typer.Argument(
@@ -33,12 +35,27 @@ Db = Annotated[
     typer.Option(
         "--db",
         metavar="STORE",
+        callback=reveal,
         help="A path or SQLAlchemy URL. Default: $TUNER_DB, else a file in the cache folder.",
     ),
 ]
 TargetName = Annotated[
     str | None,
     typer.Option("--target", metavar="GPU", help="Default: the GPU present, else h100."),
+]
+Gpus = Annotated[
+    str | None,
+    typer.Option(
+        "--gpus", metavar="LIST", help="Such as 0,1. Default: every visible GPU of the target."
+    ),
+]
+Ray = Annotated[
+    str | None,
+    typer.Option("--ray", metavar="ADDRESS", help="Run on a Ray cluster: HOST:PORT, or auto."),
+]
+Trials = Annotated[
+    int | None,
+    typer.Option("--trials", metavar="N", help="For each problem, counting those already stored."),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON alone on stdout.")]
 ConfigText = Annotated[

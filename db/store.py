@@ -62,9 +62,11 @@ class Store:
         return self._read(TRIALS, query)[::-1]
 
     def trial_counts(self, problem: str | None = None, target: str | None = None) -> dict[Key, int]:
-        """Of every version, failures included."""
-        columns = [schema.trials.c[name] for name in Key._fields]
-        query = select(*columns, func.count()).group_by(*columns)
+        """The configs tried in any version, as a sweep counts: with failures, but no duplicates."""
+        column = schema.trials.c
+        key = [column[name] for name in Key._fields]
+        query = select(*key, func.count(column.config.distinct())).group_by(*key)
+        query = query.where(column.failure.is_distinct_from("duplicate"))
         query = _matching(query, problem=problem, target=target)
         with self.database.transaction("read") as connection:
             return {Key._make(row[:-1]): row[-1] for row in connection.execute(query)}

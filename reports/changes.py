@@ -28,7 +28,7 @@ def change_tables(changes: Sequence[Change]) -> Iterator[RenderableType]:
 
 def _row(change: Change) -> Row:
     figures = [time_cell(x, change.basis) for x in (change.old_us, change.new_us)]
-    if change.speedup and change.basis == "measured":
+    if change.speedup:
         style = VERDICT_STYLES.get(change.verdict, "dim")
         figures.append(plain(f"{1 / change.speedup - 1:+.1%}", style))
     configs = {"old": change.old_config, "new": change.new_config}

@@ -6,6 +6,7 @@ import typer
 
 from tuner.cli import options, output
 from tuner.cli.output import Status
+from tuner.cli.passwords import reveal
 
 
 def register(app: typer.Typer) -> None:
@@ -13,8 +14,12 @@ def register(app: typer.Typer) -> None:
 
 
 def compare(
-    old: Annotated[str, typer.Argument(metavar="OLD", help="A bench file or a store.")],
-    new: Annotated[str, typer.Argument(metavar="NEW", help="Another of the same kind.")],
+    old: Annotated[
+        str, typer.Argument(metavar="OLD", callback=reveal, help="A bench file or a store.")
+    ],
+    new: Annotated[
+        str, typer.Argument(metavar="NEW", callback=reveal, help="Another of the same kind.")
+    ],
     db: options.UnusedDb = None,
     as_json: options.Json = False,
 ) -> None:

@@ -51,7 +51,7 @@ def test_stores_are_compared_on_the_best_basis_that_both_have(tmp_path):
     new = store(tmp_path / "new.db", (A, "measured", 20), (A, "estimated", 5), (B, "estimated", 4))
     assert [(x.basis, x.verdict, x.speedup) for x in compare(old, f"sqlite:///{new}")] == [
         ("measured", "slower", 0.5),
-        ("estimated", "faster", 2),
+        ("estimated", "faster", None),
     ]
 
 

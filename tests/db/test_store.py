@@ -28,7 +28,8 @@ def test_a_crash_report_with_stray_bytes_is_still_stored(store):
 
 
 def test_trials_are_found_by_problem_target_basis_and_operation(store):
-    changes = [{}, {"target": "a100"}, {"basis": "estimated"}, {"problem": "matmul_mine:n=1"}, {}]
+    changes = [{}, {"target": "a100"}, {"basis": "estimated"}, {"problem": "matmul_mine:n=1"}]
+    changes.append({"config": "fast:x=2"})
     first, other_gpu, estimated, own, last = all_five = [
         trial(created=day(i), **change) for i, change in enumerate(changes)
     ]
@@ -43,6 +44,14 @@ def test_trials_are_found_by_problem_target_basis_and_operation(store):
         KEY._replace(basis="estimated"): 1,
         KEY._replace(problem=own.problem): 1,
     }
+
+
+def test_duplicates_and_second_verdicts_do_not_count_as_trials(store):
+    store.add_trial(trial())
+    store.add_trial(trial(time_us=None, failure="wrong"))
+    store.add_trial(trial(config="fast:x=2", time_us=None, failure="compile"))
+    store.add_trial(trial(config="fast:x=3", time_us=None, failure="duplicate"))
+    assert store.trial_counts() == {KEY: 2}
 
 
 def test_each_basis_and_target_has_its_own_winner(store):

@@ -1,5 +1,6 @@
 """What changed between two bench files, or between two stores. Needs no GPU and no torch."""
 
+import math
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,7 +28,7 @@ class Change:
     new_config: str | None
     old_us: float | None
     new_us: float | None
-    speedup: float | None  # The old time over the new.
+    speedup: float | None  # The old time over the new, where both were measured.
 
 
 def compare(old: str, new: str) -> list[Change]:
@@ -40,7 +41,7 @@ def compare(old: str, new: str) -> list[Change]:
     if not before.keys() & after.keys():
         raise BadInput("the two have no problem in common on the same target.")
     changes = [_change(*key, before.get(key, {}), after.get(key, {})) for key in before | after]
-    return sorted(changes, key=lambda change: (change.speedup is None, change.speedup))
+    return sorted(changes, key=lambda x: x.old_us / x.new_us if x.old_us and x.new_us else math.inf)
 
 
 def verdict_between(old: Finalist, new: Finalist) -> Verdict:
@@ -84,7 +85,7 @@ def _change(
         new_config=new.config if new else None,
         old_us=old.time_us if old else None,
         new_us=new.time_us if new else None,
-        speedup=old.time_us / new.time_us if old and new else None,
+        speedup=old.time_us / new.time_us if old and new and basis == "measured" else None,
     )
 
 
