@@ -12,7 +12,7 @@ from tuner.sweep import Decided, Event, Skipped, Started, StoreFailed, Tried, Ve
 
 
 class Watcher:
-    def __init__(self, meter: Meter, device: Device, store: Store) -> None:
+    def __init__(self, meter: Meter, device: Device, store: Store | None) -> None:
         self._meter, self._device, self._store = meter, device, store
         self._started: set[str] = set()
         self._decided: dict[str, Result] = {}

@@ -12,7 +12,7 @@ from typing import Literal, TypeAlias
 from sqlalchemy import Connection, NullPool, create_engine, inspect
 from sqlalchemy.dialects import sqlite
 
-from tuner.db.errors import StoreBusy, StoreError, StoreMissing
+from tuner.db.errors import StoreBusy, StoreError, StoreLockFailed, StoreMissing, StoreUnreachable
 from tuner.db.location import Server, default_path
 
 # An `append` adds rows without reading any. A `write` runs alone among writes.
@@ -67,8 +67,11 @@ class SQLite:
                 "locks fail. Try again, or use a local disk or PostgreSQL."
             )
         if code.startswith("SQLITE_IOERR") and "LOCK" in code:
-            cause = "its file system can't lock files. Use a local disk or PostgreSQL"
-        elif code == "SQLITE_IOERR_WRITE":
+            return StoreLockFailed(
+                f"can't use the store {self.path}: its file system can't lock files. "
+                "Use a local disk or PostgreSQL."
+            )
+        if code == "SQLITE_IOERR_WRITE":
             cause = "a write failed. The disk or your quota may be full"
         elif code == "SQLITE_NOTADB" and self.path.suffix == ".json":
             cause = "it is not a database. Make one of an export with `tuner db merge`"
@@ -116,7 +119,10 @@ class PostgreSQL:
         return False
 
     def explain(self, error: BaseException) -> StoreError:
+        from psycopg import OperationalError
+
         if getattr(error, "sqlstate", None) == "55P03":
             return StoreBusy(f"the store {self.server} is locked by another process. Try again.")
         cause = str(error).partition("\n")[0].rstrip(".")
-        return StoreError(f"can't use the store {self.server}: {cause}.")
+        kind = StoreUnreachable if isinstance(error, OperationalError) else StoreError
+        return kind(f"can't use the store {self.server}: {cause}.")

@@ -11,5 +11,13 @@ class StoreMissing(StoreError):
     """Nothing has been stored at this location yet."""
 
 
-class StoreBusy(StoreError):
+class StoreUnreachable(StoreError):
+    """The server doesn't answer, or turns the connection down."""
+
+
+class StoreLockFailed(StoreError):
+    """Nothing is known to be wrong with the store, but its lock can't be had."""
+
+
+class StoreBusy(StoreLockFailed):
     """Another process held the lock for longer than the caller would wait."""

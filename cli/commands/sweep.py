@@ -6,7 +6,7 @@ import typer
 
 from tuner.cli import inputs, options, output
 from tuner.cli.output import Status
-from tuner.kernels.errors import TunerError
+from tuner.kernels.errors import BadInput, TunerError
 from tuner.reports.results import result_tables
 
 
@@ -19,10 +19,7 @@ def sweep(
     suites: options.Suites = None,
     tokens: options.Tokens = None,
     dtype: options.DType = None,
-    trials: Annotated[
-        int | None,
-        typer.Option(metavar="N", help="For each problem, counting those already stored."),
-    ] = None,
+    trials: options.Trials = None,
     budget: Annotated[
         str | None, typer.Option(metavar="TIME", help="For the whole workload: 90s, 10m, 1h30m.")
     ] = None,
@@ -34,33 +31,55 @@ def sweep(
     strategy: Annotated[
         str, typer.Option(metavar="NAME", help="surrogate, tpe, random or exhaustive.")
     ] = "surrogate",
+    stale: Annotated[
+        bool, typer.Option("--stale", help="Only re-check stale winners, after an upgrade.")
+    ] = False,
     target: options.TargetName = None,
+    gpus: options.Gpus = None,
+    ray: options.Ray = None,
     db: options.Db = None,
     as_json: options.Json = False,
 ) -> None:
     """Tune problems and store the winners. Run it again to resume."""
-    workload = inputs.workload(problems, suites, tokens, dtype)
+    if stale and only is not None:
+        raise BadInput("--stale tries the configs that were best before, so it takes no --only.")
+    all_stale = stale and not problems and not suites
+    calls = {} if all_stale else inputs.workload(problems, suites, tokens, dtype).counts
 
     import tuner.sweep
     from tuner.cli.progress import Meter
     from tuner.cli.watcher import Watcher
-    from tuner.db.store import Store
     from tuner.devices import open_device
     from tuner.kernels.families import parse_partial
     from tuner.reports.summary import summary_lines
+    from tuner.sweep.api import open_store
+    from tuner.sweep.recheck import Rechecks, stale_problems
 
     within = None if only is None else parse_partial(only)
     wanted = tuner.sweep.Options(trials, tuner.sweep.parse_budget(budget), seed, within, strategy)
-    with open_device(target) as device:
-        store, meter = Store(db), Meter(len(workload.counts), "problems")
-        watcher = Watcher(meter, device, store)
-        try:
-            with meter:
-                summary = tuner.sweep.sweep(workload.counts, device, store, wanted, watcher)
-        except KeyboardInterrupt:
+    watcher = None
+    try:
+        with open_device(target, gpus, ray) as device:
+            catalog = None
+            if stale:
+                held = inputs.existing_store(db)
+                found = stale_problems(held, device.target, device.basis) if held else []
+                calls = {x: calls.get(x, 1) for x in found if all_stale or x in calls}
+                catalog = Rechecks(held, device.target, device.basis, calls) if held else None
+            store, lock_error = open_store(db) if calls else (None, "")
+            with Meter(len(calls), "problems") as meter:
+                watcher = Watcher(meter, device, store)
+                if lock_error:
+                    watcher(tuner.sweep.StoreFailed(lock_error))
+                summary = tuner.sweep.sweep(calls, device, store, wanted, watcher, catalog=catalog)
+    except KeyboardInterrupt:
+        if watcher:
             watcher.show_unfinished(as_json)
-            raise
+        raise
 
+    if not calls:
+        output.note(f"No {device.basis} winner for {device.target} needs a re-check.")
+        return output.answer([], (), as_json)
     for skipped in summary.skipped:
         tell = output.warn if summary.results else output.error
         tell(f"skipped {skipped.problem}: {skipped.reason}")
@@ -68,5 +87,5 @@ def sweep(
         raise typer.Exit(Status.BAD_INPUT)
     output.answer(summary.results, result_tables(summary.results), as_json)
     output.console(stderr=as_json).print("", *summary_lines(summary, device.basis), sep="\n")
-    if summary.store_error:
-        raise TunerError(f"some of this work is not stored: {summary.store_error}")
+    if error := lock_error or summary.store_error:
+        raise TunerError(f"some of this work is not stored: {error}")

@@ -46,7 +46,7 @@ def script(monkeypatch):
 
     def install(*args, **kwargs):
         device = ScriptedDevice(*args, **kwargs)
-        monkeypatch.setattr("tuner.devices.open_device", lambda name: device)
+        monkeypatch.setattr("tuner.devices.open_device", lambda *where: device)
         return device
 
     return install

@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from tests.reports.samples import fill
+from tuner.db.errors import StoreError
 
 PROGRAM = [sys.executable, "-m", "tuner"]
 
@@ -39,6 +40,9 @@ def test_help_lists_the_commands_and_imports_no_heavy_library():
         ("sweep 16x64x64 --strategy luck", "luck"),
         ("sweep 16x64x64 --only portable:colour=red", "colour"),
         ("sweep 16x64x64 --target h1000", "h1000"),
+        ("sweep 16x64x64 --gpus 0", "none is visible"),
+        ("sweep 16x64x64 --gpus 0 --ray auto", "--num-gpus"),
+        ("sweep --stale --only portable", "--only"),
         ("lookup 16x64x64 --target [bold]", "[bold]"),
         ("lookup 16x64x64 --db mysql://host/db", "mysql"),
         ("report --target h1000", "h1000"),
@@ -56,6 +60,39 @@ def test_help_lists_the_commands_and_imports_no_heavy_library():
 def test_bad_input_gets_one_line_that_names_it_and_makes_no_store(tuner, db, words, cause):
     assert cause in tuner(*words.split(), "--json").refusal
     assert not db.exists()
+
+
+@pytest.mark.parametrize("url", ["me:s3cret,s3cret@/db?", "me@/db?password=s3cret&"])
+@pytest.mark.parametrize(
+    "words",
+    [
+        "{}",
+        "db info {}",
+        "db info --db={}",
+        "db pin {} torch",
+        "db export {}",
+        "db merge {}",
+        "sweep {}",
+        "shapes --suite={}",
+        "lookup 1x1x1 --target --db {}",
+        "inspect 1x1x1 --config {}",
+        "compare {0} {0} {0}",
+    ],
+)
+def test_no_error_shows_a_password_wherever_its_url_lands(tuner, tmp_path, words, url):
+    words = words.format(f"postgresql://{url}host={tmp_path}")
+    assert "s3cret" not in tuner(*words.split()).refusal
+
+
+@pytest.mark.parametrize("words", ["db info --db {}", "db info --db={}", "compare {0} {0}"])
+def test_a_store_is_given_its_password(tuner, monkeypatch, words):
+    def refuse(where):
+        seen.append(where)
+        raise StoreError("enough.")
+
+    seen, url = [], "postgresql://me:s3cret@/db"
+    monkeypatch.setattr("tuner.db.store.locate", refuse)
+    assert tuner(*words.format(url).split()).refusal and seen == [url]
 
 
 @pytest.mark.parametrize("command", ["sweep 16x64x64", "lookup 16x64x64", "report", "bench 1x1x1"])

@@ -9,7 +9,7 @@ import time
 import pytest
 
 from tests.scripted import scattered_us
-from tuner.db.errors import StoreError
+from tuner.db.errors import StoreError, StoreLockFailed
 from tuner.db.store import Store
 from tuner.sweep import STRATEGIES
 
@@ -94,6 +94,31 @@ def test_results_are_shown_when_the_store_fails(tuner, script, monkeypatch):
     ran = tuner("sweep", "16x512x512", *QUICK, "--json")
     assert (ran.status, ran.json[0]["source"]) == (2, "exact")
     assert ran.err.endswith("not stored: the disk is full\n")
+
+
+def test_results_are_shown_when_locks_fail_from_the_start(tuner, script, monkeypatch):
+    def fail(*args):
+        raise StoreLockFailed("no locks")
+
+    script()
+    monkeypatch.setattr(Store, "__init__", fail)
+    ran = tuner("sweep", "16x512x512", *QUICK, "--json")
+    assert (ran.status, ran.json[0]["source"]) == (2, "exact")
+    assert "in memory" in ran.err.splitlines()[0] and ran.err.endswith("not stored: no locks\n")
+
+
+def test_stale_winners_are_rechecked_among_their_best_configs(tuner, script, monkeypatch):
+    assert tuner("sweep", "--stale", "--json").json == []
+    script()
+    old = tuner("sweep", "16x512x512", "32x512x512", *QUICK, "--trials", 20, "--json").json
+    monkeypatch.setattr("tuner.runtime.versions.triton_version", lambda: "99.0")
+    device = script()
+    [named] = tuner("sweep", "32x512x512", "64x512x512", "--stale", "--json").json
+    [other] = tuner("sweep", "--stale", "--json").json
+    assert [other["config"], named["config"]] == [x["config"] for x in old]
+    assert len(device.tried) == 2 * 5
+    assert tuner("lookup", "16x512x512", "--json").json[0]["source"] == "exact"
+    assert tuner("sweep", "--stale", "--json").json == []
 
 
 def test_help_names_every_strategy(tuner):

@@ -4,6 +4,8 @@ import warnings
 from collections.abc import Iterable
 from datetime import timedelta
 
+from tuner.db.errors import StoreLockFailed
+from tuner.db.location import Where
 from tuner.db.store import Store
 from tuner.devices import open_device
 from tuner.runtime import state
@@ -33,7 +35,7 @@ def tune(
     """
     options = Options(trials, parse_budget(budget), seed)
     workload = read_workload(problems, tokens=tokens)
-    store = Store(state.current.db)
+    store, lock_error = open_store(state.current.db)
     try:
         with open_device(target) as device:
             summary = sweep(workload.counts, device, store, options)
@@ -41,8 +43,16 @@ def tune(
         state.reload(wait=True)
     notes = [workload.skipped_summary]
     notes += [f"skipped {skipped.problem}: {skipped.reason}" for skipped in summary.skipped]
-    if summary.store_error:
-        notes.append(f"some results were not stored, and will not run: {summary.store_error}")
+    if error := lock_error or summary.store_error:
+        notes.append(f"some results were not stored, and will not run: {error}")
     for note in filter(None, notes):
         warnings.warn(note, stacklevel=2)
     return summary.results
+
+
+def open_store(where: Where) -> tuple[Store | None, str]:
+    """No store, and why, if its locks fail: a sweep can do without. Any other fault raises."""
+    try:
+        return Store(where), ""
+    except StoreLockFailed as error:
+        return None, str(error)

@@ -1,0 +1,1 @@
+"""The daemon that tunes what running programs missed."""
