@@ -15,6 +15,7 @@ from tuner.kernels.common.language import (
 from tuner.kernels.common.strided import addresses, load
 from tuner.kernels.common.tf32 import round_to_tf32
 from tuner.kernels.errors import InvalidConfig, Unavailable
+from tuner.kernels.integers import powers_of_two
 from tuner.kernels.staged.tiling import Boxed
 from tuner.kernels.staged.walk import Position, Walk, box_indices, corner_at
 from tuner.kernels.target import Target
@@ -99,8 +100,22 @@ def thread_layout(transfer: Transfer, warps: int) -> Layout:
     across = min(columns // vector, 2 if transfer.pattern == "strided" else 32)
     down = 32 // across
     bands = max(min(warps, rows // down), 1)
-    run = max(rows // (down * bands), 1) if transfer.pattern == "tilewise" else 1
-    return gl.BlockedLayout([run, vector], [down, across], [bands, warps // bands], [1, 0])
+    if transfer.pattern != "tilewise" or rows <= down * bands:
+        return gl.BlockedLayout([1, vector], [down, across], [bands, warps // bands], [1, 0])
+
+    # A blocked layout would put neighbouring lanes rows apart, and so in the same banks.
+    def along_row(start: int, stop: int) -> list[list[int]]:
+        return [[0, step] for step in powers_of_two(start, stop // 2)]
+
+    def down_column(start: int, stop: int) -> list[list[int]]:
+        return [[step, 0] for step in powers_of_two(start, stop // 2)]
+
+    band, span = rows // warps, vector * across
+    registers = along_row(1, vector) + along_row(span, columns) + down_column(down, band)
+    lanes = along_row(vector, span) + down_column(1, down)
+    return gl.DistributedLinearLayout(
+        registers, lanes, down_column(band, rows), [], [rows, columns]
+    )
 
 
 @gluon_jit
