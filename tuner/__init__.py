@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from tuner.custom import autotune, tuning
     from tuner.kernels.errors import InvalidConfig, TunerError, Unavailable
     from tuner.runtime.capturing import capture
     from tuner.runtime.functional import conv2d, linear, matmul, scaled_mm
@@ -20,6 +21,7 @@ __all__ = [
     "Result",
     "TunerError",
     "Unavailable",
+    "autotune",
     "capture",
     "choices",
     "configure",
@@ -34,11 +36,13 @@ __all__ = [
     "scaled_mm",
     "stats",
     "tune",
+    "tuning",
     "warmup",
 ]
 
 # Each is imported on first use, so that `import tuner` loads neither torch nor Optuna.
 _HOMES = {
+    "custom": ("autotune", "tuning"),
     "kernels.errors": ("InvalidConfig", "TunerError", "Unavailable"),
     "runtime.capturing": ("capture",),
     "runtime.functional": ("conv2d", "linear", "matmul", "scaled_mm"),

@@ -155,13 +155,9 @@ def _unpin(db: str | None, problem: str, target: str) -> bool:
 
 
 def _is_stale(record: Winner | Trial) -> bool:
-    from tuner.runtime import versions
+    from tuner.runtime.versions import staleness
 
-    if isinstance(record, Winner):
-        return versions.staleness(record) is not None
-    current = versions.current_versions([record.config])
-    stored = record.versions
-    return stored.kernel != current.kernel or current.triton not in ("", stored.triton)
+    return staleness(record) is not None
 
 
 def _preview(doomed: Contents) -> Table:

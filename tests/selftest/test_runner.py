@@ -71,7 +71,7 @@ def test_on_a_gpu_each_case_runs_twice_and_a_crash_is_contained(monkeypatch):
 
 def test_a_config_alone_picks_among_the_built_in_cases():
     chosen = runner.choose_cases(None, "staged:load=tma", None)
-    assert 0 < len(chosen) < len(runner.choose_cases(None, None, None)) == len(CASES)
+    assert 0 < len(chosen) < len(runner.choose_cases(None, None, None)) == len(CASES) + 4
     assert all("load=tma" in case.config for case in chosen)
 
 

@@ -1,16 +1,18 @@
 """Compiles configs in a pool of workers, ahead of whoever runs them. Needs no torch."""
 
+import contextlib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, as_completed
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from tuner.devices.device import Outcome
 from tuner.devices.rejection import CompileFailed, DoesNotFit, Duplicate, Rejection, summary
 from tuner.devices.workers import Pool
 from tuner.kernels import families
-from tuner.kernels.config import Config, KernelConfig, Resources
+from tuner.kernels.config import Config, Resources
 from tuner.kernels.errors import Unavailable
 from tuner.kernels.families import AnyKernelConfig
 from tuner.kernels.problem import Problem, TensorProblem
@@ -23,9 +25,27 @@ COMPILE_S = 120
 class Compiled:
     """The machine code itself is in Triton's disk cache."""
 
-    config: AnyKernelConfig
+    config: Any  # As it was submitted.
     resources: Resources
     code_hash: str
+
+
+@contextlib.contextmanager
+def compiling() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:  # Not the config's fault, so it must not be stored as such.
+        raise Unavailable(f"Triton can't compile here: {summary(error)}") from None
+    except Exception as error:
+        raise CompileFailed(summary(error)) from None
+
+
+def check_fit(resources: Resources, target: Target) -> None:
+    if resources.shared_bytes > target.shared_bytes:
+        raise DoesNotFit(
+            f"it needs {resources.shared_bytes} bytes of shared memory, "
+            f"and {target} has {target.shared_bytes}"
+        )
 
 
 class Compiler:
@@ -40,36 +60,27 @@ class Compiler:
         from tuner.kernels.machine_code import machine_code
 
         target = self._target
-        try:
+        with compiling():
             families.validate(config, problem, target)
             plan = config.plan(problem, target, problem.operands())
             code = machine_code(plan, target)
-        except OSError as error:  # Not the config's fault, so it must not be stored as such.
-            raise Unavailable(f"Triton can't compile here: {summary(error)}") from None
-        except Exception as error:
-            raise CompileFailed(summary(error)) from None
-        if code.resources.shared_bytes > target.shared_bytes:
-            raise DoesNotFit(
-                f"it needs {code.resources.shared_bytes} bytes of shared memory, "
-                f"and {target} has {target.shared_bytes}"
-            )
+        check_fit(code.resources, target)
         if self._for_gpu:
             build_stubs(plan, target)
         return Compiled(config, code.resources, code.code_hash)
 
 
-class Compilers:
-    def __init__(self, target: Target, size: int, *, for_gpu: bool = False) -> None:
-        self._pool = Pool(partial(Compiler, target, for_gpu), size)
+class CompileQueue:
+    def __init__(self, pool: Pool[Any], method: Callable[..., Compiled]) -> None:
+        self._pool, self._method = pool, method
         self._jobs: dict[tuple[Problem, Config], Future[Compiled]] = {}
         self._first_with: dict[tuple[Problem, str], Config] = {}
 
     def submit(self, problem: Problem, config: Config) -> Future[Compiled]:
         """Compiles it once, however often it is asked for."""
-        assert isinstance(problem, TensorProblem) and isinstance(config, KernelConfig)
         job = self._jobs.get((problem, config))
         if job is None or job.cancelled():
-            job = self._pool.submit(Compiler.compile, problem, config, seconds=COMPILE_S)
+            job = self._pool.submit(self._method, problem, config, seconds=COMPILE_S)
             self._jobs[problem, config] = job
         return job
 
@@ -99,3 +110,10 @@ class Compilers:
                 config, compiled.code_hash
             )
         return compiled
+
+
+class Compilers(CompileQueue):
+    """For the built-in families."""
+
+    def __init__(self, target: Target, size: int, *, for_gpu: bool = False) -> None:
+        super().__init__(Pool(partial(Compiler, target, for_gpu), size), Compiler.compile)

@@ -1,13 +1,14 @@
 """The device that measures. This process only schedules: the CUDA context is a worker's."""
 
 import contextlib
+from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from tuner.db.records import Basis
-from tuner.devices.compiling import Compiled, Compilers
+from tuner.devices.compiling import Compiled, CompileQueue, Compilers
 from tuner.devices.device import Device, Finals, Outcome
 from tuner.devices.gpu import Gpu
 from tuner.devices.nvml import driver_version
@@ -31,17 +32,28 @@ def trial_seconds(problem: TensorProblem, target: Target) -> float:
     return HANG_S + SLOWEST_LAUNCHES * target.roofline_us(problem) / 1e6
 
 
-class CudaDevice(Device):
+class MeasuringDevice(Device):
     basis: Basis = "measured"
+    trials: ClassVar[Any]  # The class in the GPU worker, with `time`, `vet` and `race`.
 
     def __init__(
-        self, index: int, target: Target, gpu_class: Callable[[int, Target], Gpu] = Gpu
+        self, target: Target, worker: Pool[Any], compilers: Callable[[int], CompileQueue]
     ) -> None:
-        self._worker = Pool(partial(Trials, partial(gpu_class, index, target)), jobs_each=GPU_JOBS)
-        self._worker.start()
         self.target, self.driver = target, driver_version()
         self.width = max(1, usable_cores() - 1)  # One core feeds the GPU.
-        self._compilers = Compilers(target, self.width, for_gpu=True)
+        self._worker, self._compilers = worker, compilers(self.width)
+
+    @abstractmethod
+    def _load(self, problem: Problem) -> None:
+        """Have the worker hold the problem's operands and right answer."""
+
+    @abstractmethod
+    def _seconds(self, problem: Problem) -> float:
+        """The deadline of one trial."""
+
+    @abstractmethod
+    def _rivals(self) -> Sequence[Config]:
+        """What runs without a winner, and so joins every final."""
 
     def prepare(self, problem: Problem, configs: Sequence[Config]) -> None:
         for config in configs:
@@ -50,7 +62,6 @@ class CudaDevice(Device):
     def run(
         self, problem: Problem, configs: Sequence[Config], best_us: float | None
     ) -> Iterator[Outcome]:
-        assert isinstance(problem, TensorProblem)
         self.prepare(problem, configs)
         self._load(problem)  # While the first configs compile.
         for each in self._compilers.distinct(problem, configs, in_order=False):
@@ -59,19 +70,19 @@ class CudaDevice(Device):
             yield outcome
 
     def finals(self, problem: Problem, configs: Sequence[Config]) -> Finals:
-        assert isinstance(problem, TensorProblem)
         self.prepare(problem, configs)
-        seconds = 10 * trial_seconds(problem, self.target)
+        seconds = 10 * self._seconds(problem)
         host_us: dict[Config, float | None] = {}
         rejected = []
         for config in configs:
             try:
                 self._compilers.submit(problem, config).result()
-                host_us[config] = self._call(problem, seconds, Trials.vet, config)
+                host_us[config] = self._call(problem, seconds, self.trials.vet, config)
             except Rejection as rejection:
                 rejected.append(rejection.outcome(config))
-        with contextlib.suppress(Rejection):  # Torch can't run every problem.
-            host_us[TORCH] = self._call(problem, LIBRARY_S + seconds, Trials.vet, TORCH)
+        for rival in (x for x in self._rivals() if x not in configs):
+            with contextlib.suppress(Rejection):  # Torch can't run every problem.
+                host_us[rival] = self._call(problem, LIBRARY_S + seconds, self.trials.vet, rival)
         raced = self._race(problem, list(host_us), LIBRARY_S + seconds)
         by_name = {str(config): us for config, us in host_us.items()}
         finalists = [replace(x, host_us=by_name[x.config]) for x in raced.finalists]
@@ -81,22 +92,24 @@ class CudaDevice(Device):
         self._compilers.close()
         self._worker.close()
 
-    def _trial(self, problem: TensorProblem, compiled: Compiled, best_us: float | None) -> Outcome:
-        seconds = trial_seconds(problem, self.target)
+    def _trial(self, problem: Problem, compiled: Compiled, best_us: float | None) -> Outcome:
+        seconds = self._seconds(problem)
         try:
-            time_us = self._call(problem, seconds, Trials.time, compiled.config, best_us)
+            time_us = self._call(problem, seconds, self.trials.time, compiled.config, best_us)
         except Rejection as rejection:
             return rejection.outcome(compiled.config, compiled.code_hash)
         return Outcome(compiled.config, time_us, code_hash=compiled.code_hash)
 
-    def _race(self, problem: TensorProblem, configs: list[Config], seconds: float) -> Finals:
+    def _race(self, problem: Problem, configs: list[Config], seconds: float) -> Finals:
         """If the race fails, each runs alone to show whose fault it was."""
         with contextlib.suppress(Rejection):
-            return Finals(self._call(problem, seconds, Trials.race, configs) if configs else [], [])
+            return Finals(
+                self._call(problem, seconds, self.trials.race, configs) if configs else [], []
+            )
         rejected = []
         for config in configs:
             try:
-                self._call(problem, seconds, Trials.race, [config])
+                self._call(problem, seconds, self.trials.race, [config])
             except Rejection as rejection:
                 rejected.append(rejection.outcome(config))
         if not rejected:
@@ -105,15 +118,31 @@ class CudaDevice(Device):
         rest = self._race(problem, [x for x in configs if x not in faulty], seconds)
         return Finals(rest.finalists, [x for x in rejected if x.config != TORCH] + rest.rejected)
 
-    def _call(
-        self, problem: TensorProblem, seconds: float, method: Callable[..., R], *args: Any
-    ) -> R:
+    def _call(self, problem: Problem, seconds: float, method: Callable[..., R], *args: Any) -> R:
         self._load(problem)  # Apart, so that no config is blamed for what the problem does.
         return self._worker.submit(method, problem, *args, seconds=seconds).result()
 
-    def _load(self, problem: TensorProblem) -> None:
-        seconds = LIBRARY_S + trial_seconds(problem, self.target)
+
+class CudaDevice(MeasuringDevice):
+    trials = Trials
+
+    def __init__(
+        self, index: int, target: Target, gpu_class: Callable[[int, Target], Gpu] = Gpu
+    ) -> None:
+        worker = Pool(partial(Trials, partial(gpu_class, index, target)), jobs_each=GPU_JOBS)
+        worker.start()
+        super().__init__(target, worker, partial(Compilers, target, for_gpu=True))
+
+    def _load(self, problem: Problem) -> None:
+        seconds = LIBRARY_S + self._seconds(problem)
         try:
             self._worker.submit(Trials.load, problem, seconds=seconds).result()
         except Rejection as error:
             raise Unavailable(f"the reference for {problem} failed on the GPU: {error}") from None
+
+    def _seconds(self, problem: Problem) -> float:
+        assert isinstance(problem, TensorProblem)
+        return trial_seconds(problem, self.target)
+
+    def _rivals(self) -> Sequence[Config]:
+        return [TORCH]

@@ -10,6 +10,7 @@ from tuner.devices.emulation import EMULATION_S, Emulation
 from tuner.devices.rejection import Rejection
 from tuner.devices.workers import Pool, usable_cores
 from tuner.kernels.config import Config
+from tuner.kernels.families import AnyKernelConfig
 from tuner.kernels.problem import Problem
 from tuner.kernels.target import Target
 
@@ -54,4 +55,5 @@ class OfflineDevice(Device):
         self._emulator.close()
 
     def _time_us(self, problem: Problem, compiled: Compiled) -> float:
-        return compiled.config.estimate_us(problem, self.target, compiled.resources)
+        config: AnyKernelConfig = compiled.config
+        return config.estimate_us(problem, self.target, compiled.resources)

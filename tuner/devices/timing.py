@@ -5,10 +5,17 @@ from collections.abc import Callable, Mapping, Sequence
 from statistics import median
 from typing import TypeAlias
 
+from tuner.db.records import Finalist
 from tuner.devices.buffers import Buffer
 from tuner.devices.exact import Tensors
 from tuner.devices.gpu import Gpu
-from tuner.devices.statistics import Sampler
+from tuner.devices.statistics import (
+    Sampler,
+    StoppingRule,
+    interleave,
+    median_interval,
+    without_drift,
+)
 from tuner.kernels.integers import cdiv, round_up
 from tuner.kernels.target import Target
 
@@ -20,15 +27,19 @@ SAMPLE_US = 1000  # Long beside a graph's own launch, and short beside a change 
 MAX_LAUNCHES = 256
 TRIAL_SAMPLES = 7
 PYTHON_US = 100  # More than a launch from Python adds to a rough time.
+FINALS = StoppingRule(precision=0.005, max_rounds=40, max_seconds=1)
+
+
+def copy_count(nbytes: int, target: Target) -> int:
+    return min(cdiv(L2_TIMES * target.l2_bytes, nbytes), MAX_COPIES)
 
 
 def rotation(buffers: Mapping[str, Buffer], target: Target) -> list[Tensors]:
     """The given operands, then copies until they overflow L2."""
     nbytes = sum(buffer.view.nbytes for buffer in buffers.values())
-    copies = min(cdiv(L2_TIMES * target.l2_bytes, nbytes), MAX_COPIES)
     return [
         {name: (buffer.clone() if copy else buffer).tensor for name, buffer in buffers.items()}
-        for copy in range(copies)
+        for copy in range(copy_count(nbytes, target))
     ]
 
 
@@ -67,6 +78,12 @@ def trial_us(gpu: Gpu, calls: Calls, best_us: float | None) -> float:
     if best_us and min(samples) > 1.25 * best_us:
         return min(samples)
     return median(samples + [sample() for _ in range(TRIAL_SAMPLES - len(samples))])
+
+
+def race(gpu: Gpu, entrants: Mapping[str, Calls]) -> list[Finalist]:
+    samplers = [calibrated_sampler(gpu, calls) for calls in entrants.values()]
+    intervals = map(median_interval, without_drift(interleave(samplers, FINALS, gpu.seconds)))
+    return [Finalist(name, x.median, x.noise) for name, x in zip(entrants, intervals, strict=True)]
 
 
 def host_us(gpu: Gpu, call: Callable[[], object], device_us: float) -> float:

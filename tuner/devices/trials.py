@@ -11,15 +11,12 @@ from tuner.devices.exact import Tensors
 from tuner.devices.gpu import Gpu, enough_memory
 from tuner.devices.reference import Reference
 from tuner.devices.rejection import DoesNotFit, WrongResult
-from tuner.devices.statistics import StoppingRule, interleave, median_interval, without_drift
 from tuner.kernels.config import Config, KernelConfig
 from tuner.kernels.errors import TunerError, Unavailable
 from tuner.kernels.families import AnyKernelConfig
 from tuner.kernels.matmul import Matmul
 from tuner.kernels.problem import TensorProblem
 from tuner.runtime.twins import torch_settings, twin
-
-FINALS = StoppingRule(precision=0.005, max_rounds=40, max_seconds=1)
 
 
 class Trials:
@@ -57,14 +54,8 @@ class Trials:
                 return None
 
     def race(self, problem: TensorProblem, configs: Sequence[Config]) -> list[Finalist]:
-        gpu = self._gpu
         with torch_settings(problem):
-            samplers = [timing.calibrated_sampler(gpu, self._calls(problem, x)) for x in configs]
-        timings = without_drift(interleave(samplers, FINALS, gpu.seconds))
-        return [
-            Finalist(str(config), interval.median, interval.noise)
-            for config, interval in zip(configs, map(median_interval, timings), strict=True)
-        ]
+            return timing.race(self._gpu, {str(x): self._calls(problem, x) for x in configs})
 
     def check(self, problem: TensorProblem, config: AnyKernelConfig) -> None:
         """On operands of its own, with no timing."""

@@ -13,7 +13,7 @@ import sys
 import tempfile
 import threading
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from multiprocessing.connection import Connection, Pipe
 from typing import Any, Generic, Self, TypeVar
@@ -42,8 +42,14 @@ class Pool(Generic[S]):
     A process never frees a kernel that it has compiled or loaded, so it retires after `jobs_each`.
     """
 
-    def __init__(self, make: Callable[[], S], size: int = 1, jobs_each: int = 300) -> None:
-        self._make, self._size, self._jobs_each = make, size, jobs_each
+    def __init__(
+        self,
+        make: Callable[[], S],
+        size: int = 1,
+        jobs_each: int = 300,
+        env: Mapping[str, str] | None = None,
+    ) -> None:
+        self._make, self._size, self._jobs_each, self._env = make, size, jobs_each, env or {}
         self._threads = ThreadPoolExecutor(size)
         self._idle: queue.LifoQueue[_Worker] = queue.LifoQueue()
         self._living: set[_Worker] = set()
@@ -101,13 +107,14 @@ class Pool(Generic[S]):
             if replacing:
                 self._living.remove(replacing)
                 replacing.release()
-            worker = _Worker(self._make)
+            worker = _Worker(self._make, self._env)
             self._living.add(worker)
             return worker
 
 
 class _Worker:
-    def __init__(self, make: Callable[[], object]) -> None:
+    def __init__(self, make: Callable[[], object], env: Mapping[str, str]) -> None:
+        ours = {"PYTHONPATH": os.pathsep.join(sys.path), "OMP_NUM_THREADS": "1"}
         self.usable, self.jobs_done, self._ready = True, 0, False
         self._log = tempfile.TemporaryFile("w+", errors="replace")  # noqa: SIM115
         self._jobs, their_jobs = Pipe()
@@ -116,7 +123,7 @@ class _Worker:
             handles = their_jobs.fileno(), their_lifeline.fileno()
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", __name__, *map(str, handles)],
-                env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "OMP_NUM_THREADS": "1"},
+                env={**os.environ, **ours, **env},
                 stdin=subprocess.DEVNULL,
                 stdout=self._log,
                 stderr=self._log,

@@ -9,15 +9,16 @@ from tuner.db.errors import StoreError, StoreMissing
 from tuner.db.location import Where
 from tuner.db.store import Key, Store
 from tuner.kernels.errors import BadInput
-from tuner.kernels.problem import TensorProblem
+from tuner.kernels.problem import Problem, TensorProblem
 from tuner.kernels.problems import parse_problem
 from tuner.kernels.target import Target
 from tuner.runtime import state, usage
 from tuner.runtime.choice import Chooser
 from tuner.runtime.gpu import find_target
+from tuner.runtime.own import OwnChooser, OwnProblem
 from tuner.runtime.result import Result
 from tuner.runtime.table import Table
-from tuner.runtime.versions import triton_version
+from tuner.runtime.versions import is_own, triton_version
 
 WAIT_S = 2
 
@@ -31,7 +32,7 @@ def lookup(problem: str | TensorProblem, target: str | None = None) -> Result:
     """
     if not isinstance(problem, str | TensorProblem):
         raise BadInput(f"expected a problem, such as '16x4096x4096', not {problem!r:.60}.")
-    parsed = parse_problem(problem) if isinstance(problem, str) else problem
+    parsed = read_problem(problem) if isinstance(problem, str) else problem
     runtime, gpu = state.current, find_target(target)
     table = _tables[gpu.name] = Table.read(runtime.db, gpu.name, WAIT_S, _tables.get(gpu.name))
     if table.error and runtime.settings.strict:
@@ -39,8 +40,13 @@ def lookup(problem: str | TensorProblem, target: str | None = None) -> Result:
     return _explain([parsed], gpu, table, runtime.db, runtime.settings.graphs is True)[0]
 
 
+def read_problem(text: str) -> Problem:
+    """That of a user's kernel is taken as it was printed."""
+    return OwnProblem(text) if is_own(text) else parse_problem(text)
+
+
 def lookup_all(
-    problems: Iterable[TensorProblem], target: Target, db: Where = None, graphs: bool = False
+    problems: Iterable[Problem], target: Target, db: Where = None, graphs: bool = False
 ) -> list[Result]:
     """For the command line, where a store that exists but can't be read is an error."""
     table = Table.read(db, target.name, WAIT_S)
@@ -55,12 +61,17 @@ def choices() -> list[Result]:
 
 
 def _explain(
-    problems: Iterable[TensorProblem], target: Target, table: Table, db: Where, graph: bool
+    problems: Iterable[Problem], target: Target, table: Table, db: Where, graph: bool
 ) -> list[Result]:
-    def explain(problem: TensorProblem) -> Result:
+    def chooser_for(problem: Problem) -> Chooser:
+        if not isinstance(problem, TensorProblem):  # Only its own program knows its configs.
+            return OwnChooser(problem, table, graph, str)
         # Configs can't be validated without Triton, but a laptop may still read a server's store.
         admit = functools.partial(state.current.admit, problem, target) if triton_version() else str
-        chooser = Chooser(problem, table, graph, admit)
+        return Chooser(problem, table, graph, admit)
+
+    def explain(problem: Problem) -> Result:
+        chooser = chooser_for(problem)
         if state.current.disabled:
             return chooser.fallback("TUNER_DISABLE is set").result
         return chooser.choose(estimates=True).result

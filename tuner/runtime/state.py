@@ -62,6 +62,7 @@ class Runtime:
         wanted = settings.record_misses
         self.records_misses = _is_set("TUNER_RECORD_MISSES") if wanted is None else wanted
         self.sites: dict[Hashable, tuple[tuple[Guard, Site], ...]] = {}
+        self.own_sites: dict[Hashable, Any] = {}  # Of users' kernels.
         self._tables: dict[str, Table] = {}
         self._failures: dict[tuple[str, str, str], str] = {}
         self._reloading = Chore(self._poll, settings.reload_every or BACKGROUND_S)
@@ -93,18 +94,18 @@ class Runtime:
         """Stop admitting a config for this problem, at any number of rows."""
         self._failures[_kernel_key(problem, target, config)] = why
 
-    def adopt(self, choice: Choice) -> None:
+    def adopt(self, choice: Choice, instead: str = "Torch") -> None:
         """Report a choice that is about to take effect."""
         if choice.trouble:
-            self.complain(choice.trouble)
+            self.complain(choice.trouble, instead)
         usage.remember(usage.chosen, (choice.result.problem, choice.result.target), choice.result)
         if self.records_misses:
             self._flushing.ensure()
 
-    def complain(self, trouble: TunerError) -> None:
+    def complain(self, trouble: TunerError, instead: str = "Torch") -> None:
         if self.settings.strict:
             raise type(trouble)(*trouble.args)  # A copy, since each raise adds to a traceback.
-        usage.warn_once(f"{trouble} Torch runs instead.")
+        usage.warn_once(f"{trouble} {instead} runs instead.")
 
     def count_miss(self, choice: Choice) -> None:
         usage.misses.add(self.db, choice.result.target, choice.result.problem)
@@ -120,6 +121,7 @@ class Runtime:
 
     def renew_sites(self) -> None:
         """Each site keeps running its old kernel until the new one is compiled."""
+        self.own_sites.clear()
         for key, known in list(self.sites.items()):
             renewed = tuple((guard, site.renewed()) for guard, site in known)
             if key in self.sites:

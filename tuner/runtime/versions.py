@@ -4,8 +4,10 @@ import functools
 import importlib.metadata
 from collections.abc import Iterable
 
-from tuner.db.records import Versions, Winner
+from tuner.db.records import Trial, Versions, Winner
 from tuner.kernels.families import source_hash
+
+OWN = "own"  # The family of users' kernels.
 
 
 def current_versions(configs: Iterable[object], driver: str = "") -> Versions:
@@ -19,14 +21,22 @@ def kernel_hash(configs: Iterable[object]) -> str:
     return "+".join(sorted(hashes - {""}))
 
 
-def staleness(winner: Winner) -> str | None:
-    """Why a winner no longer counts, in words, or None if it does."""
-    finalists = winner.graph, winner.eager, winner.best_kernel
-    if winner.versions.kernel != kernel_hash(x.config for x in finalists if x):
+def is_own(problem: str) -> bool:
+    return problem.startswith(f"{OWN}.")
+
+
+def staleness(record: Winner | Trial) -> str | None:
+    """Why a record no longer counts, in words, or None if it does."""
+    if isinstance(record, Winner):
+        configs = [x.config for x in (record.graph, record.eager, record.best_kernel) if x]
+    else:
+        configs = [record.config]
+    # A user's kernel has its source in its problem's text, and only its program knows today's.
+    if not is_own(record.problem) and record.versions.kernel != kernel_hash(configs):
         return "the kernel's source has changed since it was tuned"
     # With no Triton nothing can run anyway, and a look-up may still say what would.
-    if triton_version() not in ("", winner.versions.triton):
-        return f"it was tuned with Triton {winner.versions.triton}, and this is {triton_version()}"
+    if triton_version() not in ("", record.versions.triton):
+        return f"it was tuned with Triton {record.versions.triton}, and this is {triton_version()}"
     return None
 
 

@@ -21,7 +21,9 @@ from tuner.kernels.problem import TensorProblem
 from tuner.kernels.problems import parse_problem
 from tuner.kernels.target import Target
 from tuner.runtime.gpu import find_target, present_target
+from tuner.runtime.versions import OWN, is_own
 from tuner.selftest.cases import CASES, Case
+from tuner.selftest.own import OWN_CASES, own_checker
 
 Status: TypeAlias = Literal["passed", "failed", "skipped"]
 Check: TypeAlias = Callable[[TensorProblem, AnyKernelConfig], None]
@@ -52,10 +54,12 @@ class Selftest:
 def choose_cases(problem: str | None, config: str | None, target_name: str | None) -> list[Case]:
     """The one case asked for. With no problem, the built-in ones that pin what `config` pins."""
     if problem is None:
-        cases = [case for case in CASES if config is None or _pins(case, config)]
+        cases = [x for x in (*OWN_CASES, *CASES) if config is None or _pins(x, config)]
         if not cases:
             raise BadInput(f"no built-in case has {config}. Give a problem to try it on.")
         return cases
+    if own := [case for case in OWN_CASES if case.problem == problem]:
+        return own
     parsed, target = parse_problem(problem), find_target(target_name)
     if target != present_target() and (
         parsed.flops > EMULATED_FLOPS or parsed.nbytes > EMULATED_BYTES
@@ -77,9 +81,13 @@ def selftest(
         families.family_class(family)
     checker = _gpu_checker if on_gpu else _emulated_checker
     # The workers end first, which frees the threads that wait for them.
-    with ThreadPoolExecutor(2 * usable_cores()) as threads, checker(target) as check:
+    with (
+        ThreadPoolExecutor(2 * usable_cores()) as threads,
+        checker(target) as check,
+        own_checker(target, on_gpu) as check_own,
+    ):
         try:
-            jobs = [threads.submit(_run, case, target, on_gpu, check) for case in cases]
+            jobs = [threads.submit(_run, case, target, on_gpu, check, check_own) for case in cases]
             for job in as_completed(jobs):
                 on_result(job.result())
         finally:
@@ -93,6 +101,8 @@ def selftest(
 
 
 def _pins(case: Case, config: str) -> bool:
+    if OWN in (config, case.config):
+        return config == case.config
     wanted, given = map(families.parse_partial, (config, case.config))
     return wanted.family == given.family and wanted.pinned.items() <= given.pinned.items()
 
@@ -104,12 +114,17 @@ def _resolve(text: str, problem: TensorProblem, target: Target) -> AnyKernelConf
     return config
 
 
-def _run(case: Case, target: Target, on_gpu: bool, check: Check) -> CaseResult:
+def _run(
+    case: Case, target: Target, on_gpu: bool, check: Check, check_own: Callable[[str], str]
+) -> CaseResult:
     def result(config: object, status: Status, detail: str = "") -> CaseResult:
         words = ["tuner", "selftest", case.problem, "--config", str(config)]
         command = shlex.join(words if on_gpu else [*words, "--target", target.name])
         return CaseResult(case.problem, str(config), status, detail, command)
 
+    if is_own(case.problem):
+        fault = check_own(case.problem)
+        return result(case.config, "failed" if fault else "passed", fault)
     if case.gpu_only and not on_gpu:
         return result(case.config, "skipped", "it needs a GPU")
     problem = parse_problem(case.problem)

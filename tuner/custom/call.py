@@ -1,0 +1,34 @@
+"""One `kernel[grid](…)`, before a config has been chosen for it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+TritonConfig: TypeAlias = Any  # A `triton.Config`.
+
+
+@dataclass(frozen=True)
+class Call:
+    names: Sequence[str]  # Of the kernel's parameters.
+    grid: Any
+    args: tuple[Any, ...]
+    kwargs: Mapping[str, Any]
+
+    @property
+    def positional(self) -> dict[str, Any]:
+        return dict(zip(self.names, self.args, strict=False))
+
+    @property
+    def named(self) -> dict[str, Any]:
+        return {**self.positional, **self.kwargs}
+
+    def meta(self, config: TritonConfig) -> dict[str, Any]:
+        """What hooks are given."""
+        return {**self.named, **config.all_kwargs()}
+
+    def launch(self, kernel: Any, config: TritonConfig, *, warmup: bool = False) -> Any:
+        """With `warmup` it only compiles, and the config's hook is the caller's business."""
+        if config.pre_hook and not warmup:
+            config.pre_hook(self.meta(config))
+        options = config.all_kwargs()
+        return kernel.run(*self.args, grid=self.grid, warmup=warmup, **self.kwargs, **options)

@@ -1,0 +1,112 @@
+"""The two devices for users' kernels: one measures on a GPU, and one only compiles."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+from tuner.custom.workers import OwnCompiler, OwnTrials
+from tuner.db.records import Basis
+from tuner.devices.compiling import Compiled, CompileQueue
+from tuner.devices.cuda import GPU_JOBS, HANG_S, LIBRARY_S, SLOWEST_LAUNCHES, MeasuringDevice
+from tuner.devices.device import Device, Finals, Outcome
+from tuner.devices.gpu import Gpu
+from tuner.devices.rejection import Rejection
+from tuner.devices.workers import Pool, usable_cores
+from tuner.kernels.config import Config
+from tuner.kernels.errors import Unavailable
+from tuner.kernels.problem import Problem
+from tuner.kernels.target import Target
+
+BASELINES = 8  # If so many configs fail in a row, the fault is the kernel's or the call's.
+COMPILED = {"TRITON_INTERPRET": "0"}
+
+
+class OwnDevice(Device):
+    def begin(self, configs: Sequence[Config], has_reference: bool) -> None:
+        """Hear of the next problem's configs, in the user's order."""
+
+
+class OwnCudaDevice(MeasuringDevice, OwnDevice):
+    trials = OwnTrials
+
+    def __init__(self, open_gpu: Callable[[], Gpu], target: Target) -> None:
+        worker = Pool(partial(OwnTrials, open_gpu), jobs_each=GPU_JOBS, env=COMPILED)
+        super().__init__(target, worker, partial(_compilers, target))
+        self.begin((), has_reference=False)
+
+    def begin(self, configs: Sequence[Config], has_reference: bool) -> None:
+        self._leaders, self._has_reference = configs[:BASELINES], has_reference
+        self._failed: dict[Config, Outcome] = {}
+        self._oracle_us = 0.0
+
+    def prepare(self, problem: Problem, configs: Sequence[Config]) -> None:
+        self._worker.start()  # Not before, so that meeting a tuned problem starts no process.
+        super().prepare(problem, [*self._rivals(), *configs])
+
+    def run(
+        self, problem: Problem, configs: Sequence[Config], best_us: float | None
+    ) -> Iterator[Outcome]:
+        for outcome in super().run(problem, configs, best_us):
+            if outcome.failure:
+                self._failed[outcome.config] = outcome
+            yield outcome
+
+    def _trial(self, problem: Problem, compiled: Compiled, best_us: float | None) -> Outcome:
+        """One that has crashed as the baseline doesn't cost a second worker."""
+        return self._failed.get(compiled.config) or super()._trial(problem, compiled, best_us)
+
+    def _rivals(self) -> Sequence[Config]:
+        """What an untuned call runs is in every final, so tuning never makes a kernel slower."""
+        return [config for config in self._leaders if config not in self._failed][:1]
+
+    def _seconds(self, problem: Problem) -> float:
+        return HANG_S + SLOWEST_LAUNCHES * self._oracle_us / 1e6
+
+    def _load(self, problem: Problem) -> None:
+        """With no reference, the first config that runs at all gives the right answer."""
+        for baseline in (x for x in self._leaders if self._has_reference or x not in self._failed):
+            try:
+                if not self._has_reference:
+                    self._compilers.submit(problem, baseline).result()
+                loading = self._worker.submit(OwnTrials.load, problem, baseline, seconds=LIBRARY_S)
+                self._oracle_us = loading.result()
+                return
+            except Rejection as rejection:
+                if self._has_reference:
+                    raise Unavailable(f"its reference failed: {rejection}") from None
+                self._failed[baseline] = rejection.outcome(baseline)
+        first = self._failed[self._leaders[0]]
+        raise Unavailable(f"none of its first configs runs. {first.config}: {first.detail}")
+
+
+class OwnOfflineDevice(OwnDevice):
+    """It has no model of a stranger's kernel, so it gives no times and no finalists."""
+
+    basis: Basis = "estimated"
+
+    def __init__(self, target: Target) -> None:
+        self.target, self.width = target, usable_cores()
+        self._compilers = _compilers(target, self.width)
+
+    def prepare(self, problem: Problem, configs: Sequence[Config]) -> None:
+        for config in configs:
+            self._compilers.submit(problem, config)
+
+    def run(
+        self, problem: Problem, configs: Sequence[Config], best_us: float | None
+    ) -> Iterator[Outcome]:
+        for each in self._compilers.distinct(problem, configs, in_order=True):
+            if isinstance(each, Outcome):
+                yield each
+            else:
+                spills = each.resources.spill_bytes
+                yield Outcome(each.config, detail=f"{spills} bytes a thread" if spills else "")
+
+    def finals(self, problem: Problem, configs: Sequence[Config]) -> Finals:
+        return Finals([], [])
+
+    def close(self) -> None:
+        self._compilers.close()
+
+
+def _compilers(target: Target, size: int) -> CompileQueue:
+    return CompileQueue(Pool(partial(OwnCompiler, target), size, env=COMPILED), OwnCompiler.compile)

@@ -1,0 +1,203 @@
+"""Hands a kernel and a copy of its arguments to workers, through a private temporary folder.
+
+Functions go by value, so a worker never imports the running script. Each storage goes once, and
+every tensor as a view of one, so arguments that overlap here overlap there.
+"""
+
+import contextlib
+import io
+import linecache
+import pickle
+import pkgutil
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import FunctionType, ModuleType
+from typing import TYPE_CHECKING, Any
+
+import cloudpickle
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from tuner.custom.call import Call, TritonConfig
+from tuner.custom.checks import Checks
+from tuner.custom.source import is_jit, is_tritons, layers, source_lines
+from tuner.devices.buffers import GUARD_BYTES
+from tuner.devices.rejection import summary
+from tuner.kernels.errors import InvalidConfig, Unavailable
+from tuner.kernels.integers import round_up
+from tuner.runtime.own import OwnProblem
+
+if TYPE_CHECKING:
+    from tuner.custom.kernel import Kernel
+
+JIT_OPTIONS = "do_not_specialize", "do_not_specialize_on_alignment", "debug", "noinline"
+ADVICE = (
+    "Keep that out of the kernel's arguments, grid, hooks, heuristics and reference, "
+    "or have them import it from a module."
+)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    kernel: Any
+    configs: Mapping[str, TritonConfig]  # By their text, in the user's order.
+    checks: Checks
+    defaults: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Slot:
+    """Where a tensor lies among a parcel's memories."""
+
+    memory: int
+    dtype: torch.dtype
+    offset: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+
+    def within(self, memories: Sequence[Tensor]) -> Tensor:
+        offset = self.offset + GUARD_BYTES // self.dtype.itemsize
+        return memories[self.memory].view(self.dtype).as_strided(self.shape, self.strides, offset)
+
+
+@dataclass(frozen=True)
+class Parcel(OwnProblem):
+    """A problem, with the means to run it."""
+
+    folder: Path
+    slots: tuple[Slot, ...] = field(compare=False)
+
+    def memories(self) -> list[Tensor]:
+        """The bytes of each storage between two guard bands, mapped for this process alone."""
+        paths = [self.folder / str(i) for i in sorted({slot.memory for slot in self.slots})]
+        return [torch.from_file(str(x), False, x.stat().st_size, dtype=torch.uint8) for x in paths]
+
+    def recipe(self, memories: Sequence[Tensor]) -> Recipe:
+        recipe: Recipe = self._load("recipe", memories)
+        return recipe
+
+    def call(self, memories: Sequence[Tensor]) -> Call:
+        call: Call = self._load("call", memories)
+        return call
+
+    def _load(self, name: str, memories: Sequence[Tensor]) -> Any:
+        slots = self.slots
+
+        class Unpickler(pickle.Unpickler):
+            def persistent_load(self, index: int) -> Tensor:
+                return slots[index].within(memories)
+
+        try:
+            return Unpickler(io.BytesIO((self.folder / name).read_bytes())).load()
+        except Exception as error:
+            raise Unavailable(f"a worker can't load it ({summary(error)}). {ADVICE}") from None
+
+
+def recipe_for(kernel: "Kernel", call: Call) -> Recipe:
+    if not (configs := kernel.candidates.worth_trying(call)):
+        raise InvalidConfig("constraint= or pruning leaves it no config.")
+    return Recipe(kernel.fn, configs, kernel.checks, kernel.defaults)
+
+
+@contextlib.contextmanager
+def pack(problem: OwnProblem, recipe: Recipe, call: Call) -> Iterator[Parcel]:
+    storages: dict[int, torch.UntypedStorage] = {}
+    slots: dict[Slot, int] = {}
+
+    class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+        def persistent_id(self, value: object) -> int | None:
+            if not isinstance(value, Tensor):
+                return None
+            storage = value.untyped_storage()
+            storages.setdefault(storage._cdata, storage)
+            memory, offset = list(storages).index(storage._cdata), int(value.storage_offset())
+            slot = Slot(memory, value.dtype, offset, tuple(value.shape), value.stride())
+            return slots.setdefault(slot, len(slots))
+
+        def reducer_override(self, value: object) -> Any:
+            return _reduce_jit(value) if is_jit(value) else super().reducer_override(value)
+
+    with tempfile.TemporaryDirectory(prefix="tuner-") as name:
+        folder = Path(name)
+        try:
+            with _by_value(layers(recipe.kernel)[-1].fn.__module__):
+                for part, value in ("recipe", recipe), ("call", call):
+                    with (folder / part).open("wb") as file:
+                        Pickler(file).dump(value)
+        except Exception as error:
+            why = f"it can't be handed to a worker ({summary(error)}). {ADVICE}"
+            raise Unavailable(why) from None
+        try:
+            for index, storage in enumerate(storages.values()):
+                _write(folder / str(index), storage)
+        except OSError as error:
+            raise Unavailable(f"its arguments can't be copied: {error}. Set TMPDIR.") from None
+        yield Parcel(problem.text, folder, tuple(slots))
+
+
+def _write(path: Path, storage: torch.UntypedStorage) -> None:
+    size = storage.nbytes()
+    with path.open("wb") as file:
+        file.write(b"\xff" * GUARD_BYTES)
+        if storage.device.type == "meta":
+            file.seek(size, io.SEEK_CUR)
+        else:
+            raw = torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
+            file.write(raw.cpu().numpy().data)
+        file.write(b"\xff" * (round_up(size, 16) - size + GUARD_BYTES))
+
+
+@contextlib.contextmanager
+def _by_value(name: str) -> Iterator[None]:
+    """A kernel's module may be impossible to import again, or load a model when it is."""
+    with contextlib.ExitStack() as stack:
+        if name in sys.modules.keys() - cloudpickle.list_registry_pickle_by_value():
+            cloudpickle.register_pickle_by_value(sys.modules[name])
+            stack.callback(cloudpickle.unregister_pickle_by_value, sys.modules[name])
+        yield
+
+
+def _reduce_jit(jit: Any) -> tuple[Any, ...]:
+    function = jit.fn
+    if is_tritons(jit):
+        return pkgutil.resolve_name, (f"{function.__module__}:{function.__qualname__}",)
+    settings = getattr(jit, "kwargs", vars(jit))  # The interpreter keeps them in `kwargs`.
+    options = {name: settings[name] for name in JIT_OPTIONS if name in settings}
+    # The worker decides whether a plain jit function is compiled or interpreted.
+    plain = type(jit).__name__ in ("JITFunction", "InterpretedFunction")
+    lines, start = source_lines(jit)
+    # Triton also looks up the names in annotations and defaults, which bytecode doesn't mention.
+    text = "".join(lines)
+    scope = {
+        name: value
+        for name, value in function.__globals__.items()
+        if isinstance(value, ModuleType | tl.constexpr | tl.dtype) and name in text
+        if not isinstance(value, ModuleType) or is_tritons(value)
+    }
+    return _rebuild_jit, (None if plain else type(jit), function, options, lines, start, scope)
+
+
+def _rebuild_jit(
+    kind: Any,
+    function: FunctionType,
+    options: dict[str, Any],
+    lines: list[str],
+    start: int,
+    scope: dict[str, Any],
+) -> Any:
+    """Triton reads the source through `linecache`, and a notebook's is in no file."""
+    filename = function.__code__.co_filename
+    known = _sources.setdefault(filename, [])
+    known += ["\n"] * (start + len(lines) - len(known))
+    known[start - 1 : start - 1 + len(lines)] = lines
+    linecache.cache[filename] = 0, None, known, filename
+    function.__globals__.update(scope, _language=tl)  # The interpreter has to find it there.
+    return (kind or triton.jit)(function, **options)
+
+
+_sources: dict[str, list[str]] = {}

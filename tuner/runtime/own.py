@@ -1,0 +1,59 @@
+"""How a user's own kernel appears in the store, and how its config is chosen."""
+
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+from tuner.kernels.config import Config
+from tuner.kernels.errors import TunerError, Unavailable
+from tuner.kernels.notation import Value
+from tuner.kernels.problem import Problem
+from tuner.runtime.choice import Choice, Chooser
+from tuner.runtime.versions import OWN
+
+SOURCE = ",source="
+
+
+@dataclass(frozen=True)
+class OwnProblem(Problem):
+    """`own.softmax:n=1024,dtypes=float16,source=5d41402a`: a name, a key and a source's hash.
+
+    The hash is part of the text, so two kernels with one name never displace each other's winners.
+    """
+
+    op: ClassVar[str] = OWN
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
+
+
+@dataclass(frozen=True)
+class OwnConfig(Config):
+    """Only ever compared with the kernel's configs. Nothing is launched from its text."""
+
+    family: ClassVar[str] = OWN
+    values: tuple[tuple[str, Value], ...]
+
+    def parameters(self) -> dict[str, Value]:
+        return dict(self.values)
+
+
+@dataclass(frozen=True)
+class OwnChooser(Chooser):
+    """Falls back on the kernel's first config, since torch has no twin of it."""
+
+    first: str = OWN
+
+    def fallback(self, reason: str, trouble: TunerError | None = None) -> Choice:
+        return Choice(replace(super().fallback(reason).result, config=self.first), trouble)
+
+    def _untuned(self) -> Choice:
+        any_source = self._text.rpartition(SOURCE)[0] + SOURCE
+        if any(text.startswith(any_source) for text in self.table.winners["measured"]):
+            return self._stale("the kernel's source has changed since it was tuned")
+        return super()._untuned()
+
+    def _stale(self, why: str) -> Choice:
+        name = self._text.partition(":")[0]
+        advice = f"a winner of {name} is stale: {why}. Call it inside `with tuner.tuning():` again."
+        return self.fallback(f"the winner is stale: {why}", Unavailable(advice))
