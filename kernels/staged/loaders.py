@@ -6,7 +6,6 @@ from tuner.kernels.common.language import (
     Argument,
     Layout,
     Shared,
-    compile_time,
     cp_async,
     gl,
     gluon_jit,
@@ -87,35 +86,33 @@ class Transfer:
         vector = operand.vector_bytes // operand.view.itemsize
         return cls(copy.transport, copy.pattern, operand.walk, vector, operand.k_major, rounds)
 
+    def thread_layout(self, warps: int) -> Layout:
+        """Deal out a tile's vectors.
 
-@compile_time
-def thread_layout(transfer: Transfer, warps: int) -> Layout:
-    """Deal out a tile's vectors.
+        cyclic goes round all threads in memory order, tilewise gives each warp a band of rows, and
+        strided has a pair of lanes, which fill a 32-byte sector, walk along each row.
+        """
+        rows, columns = self.walk.tile
+        vector = min(self.vector, columns)
+        across = min(columns // vector, 2 if self.pattern == "strided" else 32)
+        down = 32 // across
+        bands = max(min(warps, rows // down), 1)
+        if self.pattern != "tilewise" or rows <= down * bands:
+            return gl.BlockedLayout([1, vector], [down, across], [bands, warps // bands], [1, 0])
 
-    cyclic goes round all threads in memory order, tilewise gives each warp one band of rows, and
-    strided has a pair of lanes, which fill a 32-byte sector, walk along each row.
-    """
-    rows, columns = transfer.walk.tile
-    vector = min(transfer.vector, columns)
-    across = min(columns // vector, 2 if transfer.pattern == "strided" else 32)
-    down = 32 // across
-    bands = max(min(warps, rows // down), 1)
-    if transfer.pattern != "tilewise" or rows <= down * bands:
-        return gl.BlockedLayout([1, vector], [down, across], [bands, warps // bands], [1, 0])
+        # A blocked layout would put neighbouring lanes rows apart, and so in the same banks.
+        def along_row(start: int, stop: int) -> list[list[int]]:
+            return [[0, step] for step in powers_of_two(start, stop // 2)]
 
-    # A blocked layout would put neighbouring lanes rows apart, and so in the same banks.
-    def along_row(start: int, stop: int) -> list[list[int]]:
-        return [[0, step] for step in powers_of_two(start, stop // 2)]
+        def down_column(start: int, stop: int) -> list[list[int]]:
+            return [[step, 0] for step in powers_of_two(start, stop // 2)]
 
-    def down_column(start: int, stop: int) -> list[list[int]]:
-        return [[step, 0] for step in powers_of_two(start, stop // 2)]
-
-    band, span = rows // warps, vector * across
-    registers = along_row(1, vector) + along_row(span, columns) + down_column(down, band)
-    lanes = along_row(vector, span) + down_column(1, down)
-    return gl.DistributedLinearLayout(
-        registers, lanes, down_column(band, rows), [], [rows, columns]
-    )
+        band, span = rows // warps, vector * across
+        registers = along_row(1, vector) + along_row(span, columns) + down_column(down, band)
+        lanes = along_row(vector, span) + down_column(1, down)
+        return gl.DistributedLinearLayout(
+            registers, lanes, down_column(band, rows), [], [rows, columns]
+        )
 
 
 @gluon_jit
@@ -128,7 +125,7 @@ def load_box(
     if transfer.transport == "tma":
         tma_load(source, corner, full, stage.reshape(walk.box))
     else:
-        indices = box_indices(corner, walk, thread_layout(transfer, gl.num_warps()))
+        indices = box_indices(corner, walk, transfer.thread_layout(gl.num_warps()))
         if transfer.transport == "async":
             cp_async(stage, *addresses(source, indices))
         elif transfer.rounds_to_tf32:

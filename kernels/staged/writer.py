@@ -17,7 +17,7 @@ from tuner.kernels.common.language import (
     tma_store,
 )
 from tuner.kernels.common.strided import store
-from tuner.kernels.staged.loaders import CYCLIC, TMA, thread_layout
+from tuner.kernels.staged.loaders import CYCLIC, TMA
 from tuner.kernels.staged.walk import Position, box_indices, corner_at
 
 STORES = {"direct": CYCLIC, "tma": TMA}
@@ -61,7 +61,7 @@ def write_tile(
 def write_rows(
     values: Tensor, out: Argument, corner: Tuple, buffer: Shared, transfer: gl.constexpr
 ) -> None:
-    layout: gl.constexpr = thread_layout(transfer, gl.num_warps())
+    layout: gl.constexpr = transfer.thread_layout(gl.num_warps())
     buffer.store(values)
     barrier()
     store(out, box_indices(corner, gl.constexpr(transfer.walk), layout), buffer.load(layout))

@@ -68,7 +68,7 @@ def test_blocks_per_sm_sets_the_grid_and_the_register_limit():
     ("problem", "config", "pattern"),
     [
         ("matmul:m=4096,n=4096,k=4096,dtype=fp8e4m3", FAST, "QGMMA"),
-        ("16x4096x4096", f"{FAST},swap=1", r"HGMMA\.64x16x16"),
+        ("16x4096x4096", f"{FAST},swap=1,block=16x64x128", r"HGMMA\.64x16x16"),
         ("8x4096x4096", "staged:tile=plane_vec,split_k=1", "SHFL"),
         ("8x4096x4096", "staged:tile=interleaved,split_k=1", "SHFL"),
         ("matmul:m=512,n=512,k=512,dtype=tf32", "staged:tile=mma", r"HMMA\S*TF32"),
