@@ -83,7 +83,8 @@ class Walk:
 
 @gluon_jit
 def digit_at(position: Position, digit: gl.constexpr) -> Tensor:
-    value = position[digit.counter].to(gl.uint32) // digit.divisor  # Unsigned needs no fix-up.
+    # Unsigned, since dividing that by a constant needs no fix-up.
+    value = position[int(digit.counter)].to(gl.uint32) // digit.divisor
     if digit.radix > 0:
         value %= digit.radix
     return value.to(gl.int32) * digit.scale
