@@ -22,7 +22,7 @@ Function = Callable[..., Any]
 F = TypeVar("F", bound=Function)
 
 # By id, since hashing a device function is slow. Holding the original keeps its id taken.
-_STAND_INS: dict[int, tuple[Any, Function]] = {id(len): (len, len)}
+_STAND_INS: dict[int, tuple[Any, Function]] = {id(x): (x, x) for x in (len, int)}
 
 
 def emulates(*operations: Any) -> Callable[[F], F]:
