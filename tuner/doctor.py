@@ -123,7 +123,7 @@ def _store(db: str | None, target: Target | None) -> Iterator[Finding]:
     else:
         yield Finding("winners", found)
     if stale := [reason for winner in winners if (reason := staleness(winner))]:
-        advice = "They are not dispatched. Sweep their problems again to re-check them."
+        advice = "They are not dispatched. Re-check them with `tuner sweep --stale`."
         yield Finding("stale winners", f"{len(stale)}; of the first, {stale[0]}", "warning", advice)
 
 

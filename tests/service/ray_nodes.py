@@ -5,16 +5,18 @@ Start it only in a network namespace of its own: Ray must not reach anything but
 
 import json
 import os
+import signal
 import socket
 import subprocess
 import sys
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 from tuner.db.store import Store
 
-SWEEP = "64x64x64", "--only", "portable", "--trials", "6", "--target", "a100"
+SWEEP = "64x64x64", "--only", "portable", "--trials", "4", "--target", "a100"
 MISS = "matmul:m=1,n=64,k=64,dtype=bf16,layout=nt"
 
 
@@ -46,9 +48,11 @@ def main(home):
         with subprocess.Popen([*tuner, "sweep", *SWEEP, *ray, "--json"], **pipes) as sweep:
             for line in sweep.stderr:
                 print(line, end="", file=sys.stderr)
-                if doomed and "best" in line:
+                if line.endswith("configs\n"):  # Both nodes are being given trials.
+                    sweep.send_signal(signal.SIGSTOP)  # So that it can't finish first.
                     cluster.remove_node(doomed, allow_graceful=False)
-                    doomed = None
+                    time.sleep(3)  # An actor looks for its node once a second.
+                    sweep.send_signal(signal.SIGCONT)
             results = sweep.stdout.read()
         Store().add_misses("a100", {MISS: 1})
         serve = subprocess.run([*tuner, "serve", "--once", "--trials", "1", *SWEEP[-2:], *ray])

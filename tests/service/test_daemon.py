@@ -153,7 +153,7 @@ print(tuner.stats()["fallback"] > 0, tuner.choices()[0].config)
 
 @pytest.mark.integration
 def test_a_program_misses_the_daemon_tunes_and_the_same_program_dispatches_the_winner():
-    command = [sys.executable, "-m", "tuner", "serve", "--target", "a100", "--trials", "2"]
+    command = [sys.executable, "-m", "tuner", "serve", "--target", "a100", "--trials", "1"]
     environment = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=environment) as daemon:
         try:

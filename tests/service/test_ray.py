@@ -39,7 +39,7 @@ def test_a_sweep_on_two_nodes_finishes_when_one_is_killed(confined):
     assert (swept, served) == (0, 0), ran.stderr
     assert ran.stderr.count("The other devices go on") == 1
     found = [(x["source"], x["basis"], x["trials"]) for x in json.loads(results)]
-    assert found == [("exact", "estimated", 6)]
+    assert found == [("exact", "estimated", 4)]
     assert not [x for x in Store().trials() if x.failure not in (None, "duplicate")]
     assert Store().winner(MISS, "a100", "estimated")
 
