@@ -8,7 +8,7 @@ import tuner
 from tests.custom.standin import pretend_gpu
 from tuner.db.store import Store
 from tuner.selftest.own import mend_interpreter
-from tuner.selftest.own_kernels import example
+from tuner.selftest.own_kernels import example, split_k
 
 print("started")
 mend_interpreter()
@@ -45,6 +45,12 @@ with tuner.tuning() as results:
         kernel[call.grid](*call.args)
         torch.testing.assert_close(call.named, expected, rtol=5e-3, atol=5e-3)
 
-assert [(result.source, result.trials) for result in results[1:]] == [("exact", 2)] * 4
+    # C += A @ B on the caller's C, with nothing said about resetting or restoring it.
+    add_product = tuner.autotune(space={"BLOCK": [16], "SPLIT": [1, 2]}, key=["k"])(split_k.fn)
+    a, b, c = torch.ones(16, 32), torch.ones(32, 16), torch.ones(16, 16)
+    add_product[lambda meta: (1, 1, meta["SPLIT"])](a, b, c, 16, 16, 32)
+    assert (c == 33).all()
+
+assert [(result.source, result.trials) for result in results[1:]] == [("exact", 2)] * 5
 assert sum(bool(trial.failure) for trial in Store().trials()) == 2
-assert tuner.stats()["exact"] == 5
+assert tuner.stats()["exact"] == 6

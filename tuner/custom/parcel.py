@@ -179,25 +179,23 @@ def _reduce_jit(jit: Any) -> tuple[Any, ...]:
         if isinstance(value, ModuleType | tl.constexpr | tl.dtype) and name in text
         if not isinstance(value, ModuleType) or is_tritons(value)
     }
-    return _rebuild_jit, (None if plain else type(jit), function, options, lines, start, scope)
+    where = function.__code__.co_filename, start, lines
+    return _rebuild_jit, (None if plain else type(jit), function, options, where, scope)
 
 
 def _rebuild_jit(
     kind: Any,
     function: FunctionType,
     options: dict[str, Any],
-    lines: list[str],
-    start: int,
+    where: tuple[str, int, list[str]],
     scope: dict[str, Any],
 ) -> Any:
     """Triton reads the source through `linecache`, and a notebook's is in no file."""
-    filename = function.__code__.co_filename
-    known = _sources.setdefault(filename, [])
+    filename, start, lines = where
+    function.__code__ = function.__code__.replace(co_filename=filename)  # cloudpickle drops it.
+    known = list(linecache.getlines(filename))
     known += ["\n"] * (start + len(lines) - len(known))
     known[start - 1 : start - 1 + len(lines)] = lines
     linecache.cache[filename] = 0, None, known, filename
     function.__globals__.update(scope, _language=tl)  # The interpreter has to find it there.
     return (kind or triton.jit)(function, **options)
-
-
-_sources: dict[str, list[str]] = {}
