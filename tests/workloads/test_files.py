@@ -101,6 +101,22 @@ def test_too_many_distinct_problems_are_refused(read, monkeypatch):
 @pytest.mark.parametrize(
     ("header", "row"),
     [
+        ("", "{}x8x8"),
+        ("m,n,k\n", "{},8,8"),
+        ("", "GemmTunableOp_Half_TN,tn_8_{}_8"),
+        ("", "MIOpenDriver conv -n {}"),
+    ],
+)
+def test_too_many_distinct_rows_are_refused_before_any_is_parsed(read, monkeypatch, header, row):
+    monkeypatch.setattr(workload, "MAX_PROBLEMS", 10)
+    monkeypatch.delattr(workload.Unparsed, "entry")
+    with pytest.raises(BadInput, match=r"workload, line 1[12]: .* 10 distinct problems"):
+        read(header + "\n".join(map(row.format, range(1, 100))))
+
+
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [
         ("", "16x32x64 count=1 # call {}"),
         ("m,n,k,time\n", "16,32,64,{}"),
         ("", "GemmTunableOp_BFloat16_TN,tn_32_16_64,Default,0.{}"),

@@ -6,12 +6,13 @@ import json
 import re
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, islice
+from dataclasses import dataclass
+from itertools import chain, islice, repeat
 from pathlib import Path
 
 from tuner.kernels.errors import BadInput
 from tuner.workloads import listing, miopen, table, tunableop
-from tuner.workloads.workload import Row
+from tuner.workloads.workload import Row, Skipped, Unparsed, UnparsedRow, check_distinct
 
 MAX_FILE = 2**31  # Bytes on disk, and characters once decompressed.
 MAX_CONFIG = 2**24
@@ -96,7 +97,7 @@ def _read(
     for line in head.split("\n")[:OPENING_LINES]:
         for recognizes, read in _LINE_READERS:
             if recognizes(line[:MAX_LINE]):
-                return read(lines.of(chunks), dtype)
+                return _parsed(read(lines.of(chunks), dtype), lines)
     for line in lines.of([head]):
         if text := listing.content(line):
             raise BadInput(
@@ -104,7 +105,29 @@ def _read(
                 "and K or a convolution's sizes follows, nor a TunableOp or MIOpenDriver row."
             )
     lines.number = 0
-    return listing.read(lines.of(chunks), dtype)
+    return _parsed(listing.read(lines.of(chunks), dtype), lines)
+
+
+@dataclass(slots=True)
+class _Tally:
+    first_line: int
+    rows: int = 0
+    calls: int = 0
+
+
+def _parsed(rows: Iterable[UnparsedRow], lines: _Lines) -> Iterator[Row]:
+    """Parses each distinct row once, and none of a file that has too many."""
+    tallies: dict[Unparsed | Skipped, _Tally] = {}
+    for row, calls in rows:
+        if (tally := tallies.get(row)) is None:
+            tally = tallies[row] = _Tally(lines.number)
+            check_distinct(len(tallies))
+        tally.rows += 1
+        tally.calls += calls
+    for row, tally in tallies.items():
+        lines.number = tally.first_line
+        entry = row.entry() if isinstance(row, Unparsed) else row
+        yield from repeat((entry, tally.calls), tally.rows if isinstance(entry, Skipped) else 1)
 
 
 def _read_json(

@@ -8,7 +8,7 @@ from tuner.kernels import notation
 from tuner.kernels.errors import BadInput
 from tuner.kernels.problem import TensorProblem
 from tuner.kernels.problems import OPERATIONS, parse_problem
-from tuner.workloads.workload import Row, counted, row_parser
+from tuner.workloads.workload import Unparsed, UnparsedRow, counted
 
 PADDING = ' \t\N{NO-BREAK SPACE}",;'  # What a spreadsheet puts around a column of text.
 _TIMES = r"\s*[x\N{MULTIPLICATION SIGN}]\s*"
@@ -24,11 +24,11 @@ def content(line: str) -> str:
     return line.partition("#")[0].strip(PADDING)
 
 
-def read(lines: Iterable[str], dtype: str | None) -> Iterator[Row]:
-    parse = row_parser(partial(parse_with_dtype, dtype=dtype))
+def read(lines: Iterable[str], dtype: str | None) -> Iterator[UnparsedRow]:
+    parse = partial(parse_with_dtype, dtype=dtype)
     for line in filter(None, map(content, lines)):
         text, count = split_count(line)
-        yield counted(parse(text), count)
+        yield counted(Unparsed(parse, text), count)
 
 
 def split_count(text: str) -> tuple[str, int]:

@@ -9,7 +9,7 @@ from tuner.kernels.conv import ORDERS, Conv2d
 from tuner.kernels.errors import BadInput
 from tuner.workloads.cells import whole_number
 from tuner.workloads.listing import PADDING
-from tuner.workloads.workload import Row, Skipped, Untunable, counted, row_parser
+from tuner.workloads.workload import Skipped, Unparsed, UnparsedRow, Untunable, counted
 
 _DTYPES = {"conv": "fp32", "convfp16": "fp16", "convbfp16": "bf16"}
 _FLAGS = {  # The short name and the default of each flag that decides the problem.
@@ -54,12 +54,11 @@ def recognizes(line: str) -> bool:
     return bool(command and (command["program"] or command["verb"].lower().startswith("conv")))
 
 
-def read(lines: Iterable[str], dtype: str | None) -> Iterator[Row]:
-    parse = row_parser(_parse)
+def read(lines: Iterable[str], dtype: str | None) -> Iterator[UnparsedRow]:
     for text in _joined(lines):
         if command := _COMMAND.fullmatch(text):
-            entry = parse((command["verb"].lower(), command["flags"]))
-            yield counted(entry, int(command["count"] or 1))
+            row = Unparsed(_parse, (command["verb"].lower(), command["flags"]))
+            yield counted(row, int(command["count"] or 1))
         elif _DAMAGED.search(text):
             raise BadInput(f"expected [MIOpenDriver] conv -n 32 …, not {text[:60]!r}.")
         else:

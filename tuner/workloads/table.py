@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from tuner.kernels.errors import BadInput
 from tuner.workloads.cells import whole_number
 from tuner.workloads.columns import column_named, give_a_problem, problem_in
-from tuner.workloads.workload import Entry, Row, Skipped, counted, row_parser
+from tuner.workloads.workload import Entry, Skipped, Unparsed, UnparsedRow, counted
 
 _RULE = re.compile(r"[-=:+`\s]*")  # Blank cells, or a line that frames the table.
 _TOTALS = re.compile(r"\W*((grand |sub)?totals?|sum|mean|average)\W*", re.I)
@@ -19,7 +19,7 @@ def recognizes(line: str) -> bool:
     return _header(line) is not None
 
 
-def read(lines: Iterable[str], dtype: str | None) -> Iterator[Row]:
+def read(lines: Iterable[str], dtype: str | None) -> Iterator[UnparsedRow]:
     lines = iter(lines)
     delimiter, columns = next(filter(None, map(_header, lines)))
     rest = (line for line in lines if not _COMMENT.match(line))
@@ -28,7 +28,6 @@ def read(lines: Iterable[str], dtype: str | None) -> Iterator[Row]:
 
     known = {column: i for i, column in enumerate(columns) if column not in ("", "count")}
 
-    @row_parser
     def parse(texts: tuple[str, ...]) -> Entry:
         return problem_in(dict(zip(known, texts, strict=True)), dtype)
 
@@ -44,7 +43,7 @@ def read(lines: Iterable[str], dtype: str | None) -> Iterator[Row]:
             if _TOTALS.fullmatch(cells[0]):
                 yield Skipped("row of totals"), 1
             elif not is_header and not _RULE.fullmatch("".join(texts)):
-                yield counted(parse(texts), whole_number("count", count) if count else 1)
+                yield counted(Unparsed(parse, texts), whole_number("count", count) if count else 1)
     except csv.Error as error:
         raise BadInput(f"{error}. Is a quotation mark left open?") from None
 

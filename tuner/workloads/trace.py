@@ -3,13 +3,14 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import ijson
 
 from tuner.kernels.errors import BadInput
 from tuner.workloads import aten
-from tuner.workloads.workload import Entry, Row, row_parser
+from tuner.workloads.workload import MAX_PROBLEMS, Entry, Row, Unparsed
 
 _RECORDED = ("Input type", "Input Dims", "Input Strides", "Concrete Inputs")
 
@@ -35,7 +36,7 @@ def read(chunks: Iterable[str], *, bare_list: bool) -> Iterator[Row]:
 
 
 def _spans_by_thread(events: Iterable[Any]) -> dict[object, list[_Span]]:
-    parse = row_parser(_parse)
+    entry_of = lru_cache(MAX_PROBLEMS)(Unparsed.entry)  # A model repeats a few calls.
     threads: dict[object, list[_Span]] = defaultdict(list)
     for number, event in enumerate(events, 1):
         name = str(event.get("name")) if isinstance(event, dict) else ""
@@ -45,7 +46,7 @@ def _spans_by_thread(events: Iterable[Any]) -> dict[object, list[_Span]]:
             arguments = event.get("args", {})
             if "Input Dims" not in arguments:
                 raise BadInput("it has no shapes. Profile with record_shapes=True")
-            entry = parse(json.dumps([name, *map(arguments.get, _RECORDED)]))
+            entry = entry_of(Unparsed(_parse, json.dumps([name, *map(arguments.get, _RECORDED)])))
             start = float(event["ts"])
             span = _Span(start, start + float(event["dur"]), name, entry)
             threads[event.get("pid"), event.get("tid")].append(span)

@@ -13,7 +13,7 @@ from itertools import dropwhile
 from tuner.kernels.errors import BadInput
 from tuner.kernels.matmul import Matmul
 from tuner.workloads.cells import element_type, output_type
-from tuner.workloads.workload import Row, Untunable, row_parser
+from tuner.workloads.workload import Unparsed, UnparsedRow, Untunable
 
 _FIELDS = re.compile(r'[\s",;|]*([^\s",;|]*)[\s",;|]*([^\s",;|]*)')
 _OP = re.compile(r"(?P<kind>[a-z]+)tunableop_(?P<types>.+)_(?P<trans>[nt]{2})")
@@ -32,12 +32,11 @@ def recognizes(line: str) -> bool:
     return "tunableop_" in op[1:] or (op == "validator" and key.endswith("_version"))
 
 
-def read(lines: Iterable[str], dtype: str | None) -> Iterator[Row]:
-    parse = row_parser(_parse)
+def read(lines: Iterable[str], dtype: str | None) -> Iterator[UnparsedRow]:
     below_title = dropwhile(lambda line: not recognizes(line), lines)
     for op, signature in map(_fields, below_title):
         if op and op != "validator" and not op.startswith(("#", "```")):
-            yield parse((op, signature)), 1
+            yield Unparsed(_parse, (op, signature)), 1
 
 
 def _fields(line: str) -> tuple[str, str]:

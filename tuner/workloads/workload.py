@@ -3,8 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import lru_cache
-from typing import Self, TypeAlias, TypeVar
+from typing import Any, NamedTuple, Self, TypeAlias, TypeVar
 
 from tuner.kernels.errors import BadInput
 from tuner.kernels.problem import TensorProblem
@@ -22,12 +21,28 @@ class Skipped:
 
 
 class Untunable(Exception):
-    """Leaves a row's parser early. `row_parser` turns it into a `Skipped`."""
+    """Leaves a row's parser early. `Unparsed.entry` turns it into a `Skipped`."""
 
 
 Entry: TypeAlias = TensorProblem | Skipped
 Row: TypeAlias = tuple[Entry, int]  # With its call count.
-Text = TypeVar("Text", bound=Hashable)
+
+
+class Unparsed(NamedTuple):
+    """The part of a row that decides its problem. It costs far less to merge than to parse."""
+
+    parse: Callable[[Any], Entry]
+    text: Hashable
+
+    def entry(self) -> Entry:
+        try:
+            return self.parse(self.text)
+        except Untunable as reason:
+            return Skipped(str(reason))
+
+
+UnparsedRow: TypeAlias = tuple[Unparsed | Skipped, int]
+Counted = TypeVar("Counted", Entry, Unparsed)
 
 
 @dataclass(frozen=True)
@@ -46,8 +61,7 @@ class Workload:
                 skipped[entry.reason] += 1
             else:
                 counts[entry] += count
-            if len(counts) + len(skipped) > MAX_PROBLEMS:
-                raise BadInput(f"a workload may have {MAX_PROBLEMS:,} distinct problems at most.")
+            check_distinct(len(counts) + len(skipped))
         return cls(dict(counts), dict(skipped))
 
     @property
@@ -67,21 +81,13 @@ class Workload:
         return f"skipped {total} row{'s' * (total > 1)} that can't be tuned: {listed}."
 
 
-def counted(entry: Entry, count: int) -> Row:
+def counted(entry: Counted, count: int) -> tuple[Counted | Skipped, int]:
     """A row whose count the user wrote."""
     if not 0 <= count <= MAX_COUNT:
         raise BadInput(f"count must be from 0 to 10^15, not {count}.")
     return (entry, count) if count else (Skipped("count of 0"), 0)
 
 
-def row_parser(parse: Callable[[Text], Entry]) -> Callable[[Text], Entry]:
-    """`parse`, run once for each distinct row: a log repeats a few rows a great many times."""
-
-    @lru_cache(MAX_PROBLEMS)
-    def remembered(text: Text) -> Entry:
-        try:
-            return parse(text)
-        except Untunable as reason:
-            return Skipped(str(reason))
-
-    return remembered
+def check_distinct(found: int) -> None:
+    if found > MAX_PROBLEMS:
+        raise BadInput(f"a workload may have {MAX_PROBLEMS:,} distinct problems at most.")
