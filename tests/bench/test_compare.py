@@ -2,6 +2,7 @@ import pytest
 
 from tests.bench.rehearsal import rehearse
 from tuner.bench.compare import compare, verdict_between
+from tuner.db.exports import export
 from tuner.db.records import Finalist, Versions, Winner
 from tuner.db.store import Store
 from tuner.kernels.errors import BadInput, TunerError
@@ -53,6 +54,13 @@ def test_stores_are_compared_on_the_best_basis_that_both_have(tmp_path):
         ("measured", "slower", 0.5),
         ("estimated", "faster", None),
     ]
+
+
+def test_a_json_export_compares_as_its_store_does(tmp_path):
+    old = store(tmp_path / "old.db", (A, "measured", 10))
+    new = store(tmp_path / "new.db", (A, "measured", 20))
+    export(Store(old), tmp_path / "winners.json")
+    assert compare(str(tmp_path / "winners.json"), new) == compare(old, new)
 
 
 def test_what_does_not_compare_is_refused(tmp_path):

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, TypeAlias
@@ -9,11 +10,13 @@ from typing import Literal, TypeAlias
 from pydantic import TypeAdapter, ValidationError
 
 from tuner.bench.records import Bench, Mode, Verdict
+from tuner.db.exports import read_source
 from tuner.db.records import Basis, Finalist
 from tuner.db.store import Store
 from tuner.kernels.errors import BadInput
 
 LEAST_CHANGE = 0.03  # Separate runs differ by more than the noise within either one.
+_EXPORT = re.compile(rb'\{\s*"format"')
 
 Times: TypeAlias = dict[tuple[str, str], dict[Basis, Finalist]]  # By problem and target.
 
@@ -90,23 +93,24 @@ def _change(
 
 
 def _read(where: str) -> tuple[Mode | None, Times]:
-    """A store has no mode."""
-    if _is_bench_file(where):
+    """A store has no mode, and its JSON export stands for it."""
+    opening = _opening(where)
+    is_export = _EXPORT.match(opening)
+    if not is_export and (where.endswith(".json") or opening.startswith(b"{")):
         bench = read_bench(Path(where))
         return bench.environment.mode, {
             (x.problem, x.target): {"measured": Finalist(x.config, x.time_us, x.noise_us)}
             for x in bench.results
         }
+    winners = read_source(where).winners if is_export else Store(where, read_only=True).winners()
     times: Times = {}
-    for winner in Store(where, read_only=True).winners():
+    for winner in winners:
         times.setdefault((winner.problem, winner.target), {})[winner.basis] = winner.graph
     return None, times
 
 
-def _is_bench_file(where: str) -> bool:
-    if where.endswith(".json"):
-        return True
+def _opening(where: str) -> bytes:
     if not (os.path.isfile(where) and os.access(where, os.R_OK)):
-        return False
+        return b""
     with open(where, "rb") as file:
-        return file.read(1) == b"{"
+        return file.read(64).lstrip()
