@@ -93,8 +93,10 @@ def _compile(wanted: Specialization) -> Any:
         dict(wanted.constants),
         {path: [["tt.divisibility", divisor]] for path, divisor in wanted.divisors},
     )
-    if wanted.arch.startswith("sm_"):
-        gpu = GPUTarget("cuda", int(wanted.arch[3:]), 32)
-    else:
-        gpu = GPUTarget("hip", wanted.arch, 64 if wanted.arch.startswith("gfx9") else 32)
-    return triton.compile(source, gpu, dict(wanted.options))
+    return triton.compile(source, triton_target(wanted.arch), dict(wanted.options))
+
+
+def triton_target(arch: str) -> Any:
+    if arch.startswith("sm_"):
+        return GPUTarget("cuda", int(arch[3:]), 32)
+    return GPUTarget("hip", arch, 64 if arch.startswith("gfx9") else 32)

@@ -5,7 +5,7 @@ import re
 import subprocess
 import tempfile
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from typing import Any
 
 from triton import knobs
@@ -33,14 +33,20 @@ def machine_code(plan: Plan, target: Target) -> MachineCode:
     opcodes: Counter[str] = Counter()
     for launch in plan.launches:
         compiled = compile_launch(launch, target)
-        lines, registers, spills = (_read_sass if target.capability else _read_gcn)(compiled)
-        usage.append((compiled.metadata.shared, registers, spills))
+        lines, resources = disassemble(compiled, target)
+        usage.append(astuple(resources))
         opcodes.update(opcode for _, opcode in lines)
         listings.append("\n".join([f"// {compiled.name}", *(text for text, _ in lines)]))
         geometry = launch.programs, compiled.metadata.num_warps, compiled.metadata.shared
         digest.update(f"{listings[-1]}{geometry}".encode())
     resources = Resources(*map(max, zip(*usage, strict=True)))
     return MachineCode(resources, opcodes, "\n\n".join(listings), digest.hexdigest()[:16])
+
+
+def disassemble(compiled: Any, target: Target) -> tuple[list[tuple[str, str]], Resources]:
+    """Each instruction of any Triton kernel with its mnemonic, and what the kernel takes."""
+    lines, registers, spills = (_read_sass if target.capability else _read_gcn)(compiled)
+    return lines, Resources(compiled.metadata.shared, registers, spills)
 
 
 def _read_sass(compiled: Any) -> tuple[list[tuple[str, str]], int, int]:

@@ -26,10 +26,15 @@ def lookup(
 ) -> None:
     """Say what dispatch would run for each problem, and why."""
     from tuner.runtime.gpu import find_target, present_target
-    from tuner.runtime.lookup import lookup_all
+    from tuner.runtime.lookup import lookup_all, read_problem
+    from tuner.runtime.versions import is_own
 
     gpu = find_target(target)
-    results = lookup_all(inputs.workload(problems, suites, tokens, dtype).problems, gpu, db, graphs)
+    wanted = [read_problem(text) for text in problems or () if is_own(text)]
+    built_in = [text for text in problems or () if not is_own(text)]
+    if built_in or suites or not wanted:
+        wanted += inputs.workload(built_in, suites, tokens, dtype).problems
+    results = lookup_all(wanted, gpu, db, graphs)
     if target is None and present_target() is None:
         output.note_estimates(gpu.name)
     output.answer(results, result_tables(results, reasons=True), as_json)

@@ -110,7 +110,7 @@ def _blocks(tile: str, swap: int, sizes: Sizes, itemsize: int) -> Iterator[tuple
 
     def depths(low: int, high: int) -> list[int]:
         """Between two sizes in bytes, or less for a short K."""
-        shortest = block_sizes(sizes[2], 32 // itemsize, low // itemsize)[-1]
+        shortest = block_sizes(sizes[2], max(32 // itemsize, 16), low // itemsize)[-1]
         return block_sizes(sizes[2], shortest, min(high // itemsize, 256))
 
     m, n = (sizes[1], sizes[0]) if swap else sizes[:2]

@@ -6,6 +6,7 @@ from tests.devices.configs import Faulty
 from tuner.devices import offline, open_device
 from tuner.kernels.errors import BadInput
 from tuner.kernels.matmul import Matmul
+from tuner.kernels.target import TARGETS
 
 PROBLEM = Matmul(40, 48, 256)
 RIGHT = Faulty((16, 16, 16), 2, 1)
@@ -15,7 +16,7 @@ RIGHT = Faulty((16, 16, 16), 2, 1)
 def device():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(offline, "usable_cores", lambda: 1)
-        patch.setattr("tuner.devices.present_target", lambda: None)
+        patch.setattr("tuner.devices.select_gpus", lambda name, gpus: (TARGETS[name], []))
         with open_device("l40s") as device:
             yield device
 

@@ -68,6 +68,8 @@ def test_blocks_per_sm_sets_the_grid_and_the_register_limit():
     ("problem", "config", "pattern"),
     [
         ("matmul:m=4096,n=4096,k=4096,dtype=fp8e4m3", FAST, "QGMMA"),
+        ("matmul:m=256,n=256,k=8,dtype=fp32", "staged:tile=register", "FFMA"),
+        ("matmul:m=256,n=256,k=3,dtype=tf32", "staged:tile=mma", "HMMA"),
         ("16x4096x4096", f"{FAST},swap=1,block=16x64x128", r"HGMMA\.64x16x16"),
         ("8x4096x4096", "staged:tile=plane_vec,split_k=1", "SHFL"),
         ("8x4096x4096", "staged:tile=interleaved,split_k=1", "SHFL"),

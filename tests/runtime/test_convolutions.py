@@ -77,3 +77,12 @@ def test_cudnns_setting_decides_about_tf32():
         with torch.backends.cudnn.flags(enabled=True, allow_tf32=allowed):
             tuner.conv2d(torch.ones(1, 3, 5, 5), torch.ones(4, 3, 3, 3))
     assert ["dtype=tf32" in x.problem for x in tuner.choices()] == [True, False]
+
+
+@pytest.mark.parametrize("wrong", [{"stride": 1.0}, {"dilation": (1, 1.0)}, {"stride": True}])
+def test_a_warm_call_still_refuses_what_only_equals_a_whole_number(wrong):
+    x, weight = torch.ones(1, 2, 3, 3), torch.ones(2, 2, 1, 1)
+    tuner.conv2d(x, weight, stride=1, dilation=1)
+    tuner.conv2d(x, weight, stride=1, dilation=(1, 1))
+    with pytest.raises(TypeError):
+        tuner.conv2d(x, weight, **wrong)

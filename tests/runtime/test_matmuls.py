@@ -5,6 +5,7 @@ import torch.nn.functional as F
 import tuner
 from tests.runtime.winners import PORTABLE, TMA
 from tuner.kernels.matmul import Matmul
+from tuner.runtime import state
 from tuner.runtime.twins import ACTIVATIONS, torch_settings
 
 pytestmark = pytest.mark.usefixtures("emulated")
@@ -195,3 +196,10 @@ def test_scaled_mm_applies_its_scales(per_row, crown, calls):
     assert calls() == {"exact": 1}
     with pytest.raises((RuntimeError, ValueError)):
         tuner.scaled_mm(a, b, torch.ones(3), scales[1])
+
+
+def test_a_tensor_that_is_given_twice_finds_its_site_again():
+    a = torch.ones(8, 8)
+    for _ in range(3):
+        assert tuner.matmul(a, a)[0, 0] == 8
+    assert [len(known) for known in state.current.sites.values()] == [1]

@@ -38,3 +38,9 @@ def test_torchs_settings_follow_the_problem_and_are_put_back(dtype, precision):
     with torch_settings(parse_problem(f"1x1x1:dtype={dtype}")):
         assert settings() == (precision, precision, True)
     assert settings() == before
+
+
+def test_the_older_tf32_setting_stays_readable_for_inductor():
+    with torch_settings(parse_problem("1x1x1:dtype=tf32")):
+        assert torch.get_float32_matmul_precision() == "high"
+    assert torch.get_float32_matmul_precision() == "highest"

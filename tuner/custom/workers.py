@@ -9,7 +9,6 @@ from types import SimpleNamespace
 
 import torch
 import triton
-from triton.backends.compiler import GPUTarget
 from triton.runtime.errors import OutOfResources
 
 from tuner.custom.call import Call
@@ -21,8 +20,9 @@ from tuner.devices import timing
 from tuner.devices.compiling import Compiled, check_fit, compiling
 from tuner.devices.gpu import Gpu, enough_memory
 from tuner.devices.rejection import DoesNotFit, WrongResult
-from tuner.kernels.config import Config, Resources
-from tuner.kernels.machine_code import _read_gcn, _read_sass
+from tuner.kernels.compiler import triton_target
+from tuner.kernels.config import Config
+from tuner.kernels.machine_code import disassemble
 from tuner.kernels.target import Target
 
 
@@ -31,10 +31,7 @@ class OwnCompiler:
 
     def __init__(self, target: Target) -> None:
         self._target = target
-        if target.capability:
-            gpu = GPUTarget("cuda", target.capability, 32)
-        else:
-            gpu = GPUTarget("hip", target.arch, 64 if target.arch.startswith("gfx9") else 32)
+        gpu = triton_target(target.arch)
         driver = SimpleNamespace(
             get_current_device=int, get_current_stream=int, get_current_target=lambda: gpu
         )
@@ -49,8 +46,7 @@ class OwnCompiler:
                 chosen.pre_hook(call.meta(chosen))
         with compiling():
             kernel = call.launch(recipe.kernel, chosen, warmup=True)
-            _, registers, spills = (_read_sass if self._target.capability else _read_gcn)(kernel)
-        resources = Resources(kernel.metadata.shared, registers, spills)
+            _, resources = disassemble(kernel, self._target)
         check_fit(resources, self._target)
         # Equal machine code is no duplicate here, since the grid and the hooks may differ.
         return Compiled(config, resources, digest([str(config)]))

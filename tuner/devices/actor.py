@@ -7,8 +7,8 @@ from typing import Any
 import ray
 
 from tuner.db.records import Basis, Versions
+from tuner.devices.cuda import CudaDevice
 from tuner.devices.device import Device, Finals, Outcome
-from tuner.devices.machine import CudaShare
 from tuner.devices.offline import OfflineDevice
 from tuner.devices.rejection import summary
 from tuner.devices.team import Lost
@@ -49,7 +49,7 @@ class Host:
         if offline:
             device: Device = OfflineDevice(offline)
         elif target := present_target():
-            device = CudaShare(0, target, int(usable_cores() / node["Resources"]["GPU"]))
+            device = CudaDevice(0, target, cores=int(usable_cores() / node["Resources"]["GPU"]))
         else:
             raise Unavailable(f"torch can't use the GPU of the Ray node {name}.")
         self._device, versions = device, current_versions(FAMILIES)

@@ -37,10 +37,17 @@ class MeasuringDevice(Device):
     trials: ClassVar[Any]  # The class in the GPU worker, with `time`, `vet` and `race`.
 
     def __init__(
-        self, target: Target, worker: Pool[Any], compilers: Callable[[int], CompileQueue]
+        self,
+        target: Target,
+        worker: Pool[Any],
+        compilers: Callable[[int], CompileQueue],
+        cores: int | None = None,
     ) -> None:
+        """`cores` is this GPU's share of a machine that has several."""
         self.target, self.driver = target, driver_version()
-        self.width = max(1, usable_cores() - 1)  # One core feeds the GPU.
+        self.width = max(
+            1, (usable_cores() if cores is None else cores) - 1
+        )  # One core feeds the GPU.
         self._worker, self._compilers = worker, compilers(self.width)
 
     @abstractmethod
@@ -127,11 +134,15 @@ class CudaDevice(MeasuringDevice):
     trials = Trials
 
     def __init__(
-        self, index: int, target: Target, gpu_class: Callable[[int, Target], Gpu] = Gpu
+        self,
+        index: int,
+        target: Target,
+        gpu_class: Callable[[int, Target], Gpu] = Gpu,
+        cores: int | None = None,
     ) -> None:
         worker = Pool(partial(Trials, partial(gpu_class, index, target)), jobs_each=GPU_JOBS)
         worker.start()
-        super().__init__(target, worker, partial(Compilers, target, for_gpu=True))
+        super().__init__(target, worker, partial(Compilers, target, for_gpu=True), cores)
 
     def _load(self, problem: Problem) -> None:
         seconds = LIBRARY_S + self._seconds(problem)

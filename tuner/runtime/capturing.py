@@ -15,6 +15,7 @@ from torch.overrides import TorchFunctionMode
 
 from tuner.kernels.errors import BadInput
 from tuner.kernels.problem import TensorProblem
+from tuner.kernels.problems import parse_problem
 from tuner.runtime import dispatch
 from tuner.runtime.autocast import autocast
 from tuner.runtime.call import Uncovered
@@ -28,6 +29,11 @@ class Problems(Counter[TensorProblem]):
 
     def __str__(self) -> str:
         return "\n".join(f"{problem} count={count}" for problem, count in self.items())
+
+    __repr__ = __str__
+
+    def __missing__(self, key: object) -> int:
+        return self[parse_problem(key)] if isinstance(key, str) else 0
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """As a workload file for `tuner sweep`."""

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from tuner.db.errors import StoreError
+from tuner.db.errors import StoreError, StoreMissing
 from tuner.db.records import Basis, Finalist, Winner
 from tuner.kernels.config import TORCH
 from tuner.kernels.errors import TunerError, Unavailable
@@ -43,7 +43,8 @@ class Chooser:
     def choose(self, estimates: bool) -> Choice:
         """With `estimates`, an estimated winner counts where nothing measured has a say."""
         if error := self.table.error:
-            return self.fallback(str(error), error)
+            prefix = "never tuned: " if isinstance(error, StoreMissing) else ""
+            return self.fallback(f"{prefix}{error}", error)
         try:
             found = self._pinned() or self._tuned("measured")
             return found or (self._tuned("estimated") if estimates else None) or self._untuned()
@@ -109,7 +110,7 @@ class Chooser:
         return Choice(Result(self._text, target, config, basis, source, reason, None, None, 0))
 
     def _stale(self, why: str) -> Choice:
-        advice = f"a stored winner is stale: {why}. Run `tuner sweep` again to re-check it."
+        advice = f"a stored winner is stale: {why}. Run `tuner sweep --stale` to re-check it."
         return self.fallback(f"the winner is stale: {why}", Unavailable(advice))
 
     def fallback(self, reason: str, trouble: TunerError | None = None) -> Choice:

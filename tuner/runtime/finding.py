@@ -1,5 +1,6 @@
 """Finds the site of a call: one look-up by shapes and alignment, and one guard for the rest."""
 
+import operator
 from typing import Any, Literal, TypeAlias
 
 import torch
@@ -55,9 +56,15 @@ def find_site(
     if not create:
         return None
     site = _new_site(runtime, operation, tensors, options, config, route == "traced")
-    guard = TensorGuards(*given, dynamic_dims_sizes=None, dynamic_dims_strides=None)
-    usage.remember(runtime.sites, key, ((guard.check, site), *known[: SITES_PER_KEY - 1]))
+    usage.remember(runtime.sites, key, ((_guard(*given), site), *known[: SITES_PER_KEY - 1]))
     return site
+
+
+def _guard(*tensors: torch.Tensor) -> state.Guard:
+    if len(set(map(id, tensors))) == len(tensors):
+        return TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
+    guards = [_guard(x) for x in tensors]  # One guard never matches a tensor that is given twice.
+    return lambda *given: len(given) == len(guards) and all(map(operator.call, guards, given))
 
 
 def unusual_site(operation: Operation, options: Options, config: Any) -> Site:

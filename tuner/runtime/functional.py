@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from tuner.runtime.dispatch import dispatch
+from tuner.runtime.finding import unusual_site
 from tuner.runtime.operations import CONV2D, LINEAR, MATMUL, MATMUL_OUT, SCALED_MM
 
 
@@ -68,4 +69,9 @@ def conv2d(
 ) -> Tensor:
     """`activation(F.conv2d(x, weight, bias, stride, padding, dilation, groups))`."""
     geometry = [tuple(v) if isinstance(v, list) else v for v in (stride, padding, dilation)]
-    return dispatch(CONV2D, (x, weight, bias), (*geometry, groups, activation), config)
+    options = *geometry, groups, activation
+    for option in options:  # 1.0 and True would find the site of 1, though torch refuses them.
+        for value in option if type(option) is tuple else (option,):
+            if type(value) in (bool, float):
+                return unusual_site(CONV2D, options, config).run((x, weight, bias))
+    return dispatch(CONV2D, (x, weight, bias), options, config)

@@ -52,11 +52,15 @@ def torch_settings(problem: TensorProblem) -> Iterator[None]:
     precision = "tf32" if problem.dtype == "tf32" else "ieee"
     cudnn: Any = torch.backends.cudnn
     wanted = [
-        (torch.backends.cuda.matmul, "fp32_precision", precision),
         (cudnn.conv, "fp32_precision", precision),
         (cudnn, "benchmark", True),
     ]
     with contextlib.ExitStack() as restore:
+        # Inductor reads the older setting too, and raises unless the two agree.
+        matmul = torch.backends.cuda.matmul
+        restore.callback(setattr, matmul, "fp32_precision", matmul.fp32_precision)
+        restore.callback(setattr, matmul, "allow_tf32", matmul.fp32_precision == "tf32")
+        matmul.allow_tf32 = precision == "tf32"
         for owner, name, value in wanted:
             restore.callback(setattr, owner, name, getattr(owner, name))
             setattr(owner, name, value)

@@ -70,6 +70,8 @@ def _operands() -> Iterator[Case]:
         yield Case(f"matmul:{RAGGED},dtype=tf32,layout=nn", config)
         yield Case(f"matmul:{RAGGED},dtype=fp16,bias=1,act=gelu", config)
         yield Case(f"matmul:{RAGGED},bias=1,act=gelu_tanh", config)
+    for dtype, tile in ("fp32", "register"), ("tf32", "mma"), ("tf32", "wgmma"):
+        yield Case(f"matmul:m=200,n=136,k=4,dtype={dtype}", f"staged:tile={tile}")
     yield Case(f"matmul:{RAGGED},dtype=tf32", FAST)
     yield Case(f"matmul:{RAGGED},layout=ss", "portable")
     for config in FAST, f"{FAST},swap=1,split_k=2", "staged:tile=mma", "portable":

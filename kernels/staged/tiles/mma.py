@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from tuner.kernels.common.language import Layout, Shared, Tensor, gl, gluon_jit, hopper
 from tuner.kernels.common.tf32 import round_to_tf32
-from tuner.kernels.dtypes import DTYPES
+from tuner.kernels.dtypes import DTYPES, FP8
 from tuner.kernels.integers import powers_of_two
 from tuner.kernels.staged.tiles.base import TileMatmul
 from tuner.kernels.staged.tiling import Tiling
@@ -19,6 +19,7 @@ class Mma(TileMatmul):
 
     def validate(self, tiling: Tiling, target: Target) -> None:
         self.require(self.dtype != "fp32", "tf32 to be allowed for fp32 data. Try tile=register")
+        self.require(self.depth >= 16, "a block of K 16 or more")
         self.require(self.rows >= 16, "a block of 16 rows or more, or swap=1")
         self.require(self.sums_per_thread >= 4, "16x8 outputs for each warp. Try fewer warps")
 
@@ -50,7 +51,8 @@ class Mma(TileMatmul):
         rate = target.tensor_flops_per_cycle * (0.5 if self.dtype == "tf32" else 1)
         rate *= (0.6 if target.is_hopper else 0.9) * min(self.warps / 4, 1)
         arithmetic = 2 * self.rows * self.columns * self.depth / rate
-        return arithmetic + self.warps * self.fragment_bytes / 256
+        # Fragments come from shared memory, and fp8 ones pass the slow conversion unit too.
+        return arithmetic + self.warps * self.fragment_bytes / (32 if self.dtype in FP8 else 256)
 
     @staticmethod
     @gluon_jit

@@ -14,6 +14,7 @@ class Register(TileMatmul):
     name: ClassVar[str] = "register"
 
     def validate(self, tiling: Tiling, target: Target) -> None:
+        self.require(self.depth >= 16, "a block of K 16 or more")
         self.require(self.sums_per_thread >= 1, "an output for each thread. Try fewer warps")
         self.require(self.sums_per_thread * self.depth <= 2048, "a smaller block or more warps")
 
