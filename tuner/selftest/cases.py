@@ -18,7 +18,7 @@ RAGGED = "m=200,n=136,k=328"
 
 
 def _axes() -> Iterator[Case]:
-    """tile x load x specialized, with more tiles than an H100 has SMs and an odd number of steps."""
+    """tile x load x specialized, with more tiles than an H100 has SMs, and five steps."""
     for tile, load, specialized in product(("wgmma", "mma", "register"), LOADS, (0, 1)):
         dtype, layout = ("bf16", "nt") if specialized else ("fp16", "nn")
         yield Case(
