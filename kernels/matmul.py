@@ -65,9 +65,7 @@ class Matmul(TensorProblem):
         """
         a, b, out = operands["a"], operands["b"], operands["out"]
         batch, m, k = a.shape
-        # A single row or column fits both letters. The one that is contiguous along K is faster.
-        a_layout = "n" if a.is_contiguous_along(2) else "t" if a.is_contiguous_along(1) else "s"
-        b_layout = "t" if b.is_contiguous_along(1) else "n" if b.is_contiguous_along(2) else "s"
+        a_layout, b_layout = _layout(a, k_axis=2), _layout(b, k_axis=1)
         scaled = a.dtype in FP8
         per_row = scaled and max(operands["scale_a"].span, operands["scale_b"].span) > 1
         problem = cls(
@@ -125,3 +123,11 @@ class Matmul(TensorProblem):
         view = View.dense(name, dtype, (self.batch, rows, columns), order, self.align)
         strides = [stride * (2 if layout == "s" else 1) for stride in view.strides]
         return replace(view, strides=(0 if name == self.broadcast else strides[0], *strides[1:]))
+
+
+def _layout(matrices: View, k_axis: int) -> str:
+    if any(matrices.shape[axis] > 1 and matrices.strides[axis] == 0 for axis in (1, 2)):
+        return "s"  # An expanded row or column, which copy engines are not made for.
+    # A single row or column fits both letters. The one that is contiguous along K is faster.
+    letters = {1: "t", 2: "n"}
+    return next((letters[x] for x in (k_axis, 3 - k_axis) if matrices.is_contiguous_along(x)), "s")

@@ -74,6 +74,11 @@ def test_align_shows_only_what_the_sizes_do_not_imply(k, row_stride, pointer, al
     assert Matmul.of(views) == Matmul(32, 32, k, align=align)
 
 
+def test_an_expanded_row_is_left_to_the_family_that_takes_any_strides():
+    views = Matmul(32, 32, 64).operands() | {"a": View("a", "bf16", (1, 32, 64), (0, 0, 1))}
+    assert Matmul.of(views).layout == "st"
+
+
 def test_only_the_very_part_is_a_built_in_target():
     def named(model, sm_count):
         sizes = {"shared_bytes": 1, "l2_bytes": 1, "memory_bytes": 1}
