@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from tuner.kernels.config import Partial
-from tuner.kernels.dtypes import DTYPES
+from tuner.kernels.dtypes import DTYPES, FP8
 from tuner.kernels.integers import block_sizes, cdiv, round_up
 from tuner.kernels.notation import Value
 from tuner.kernels.problem import TensorProblem
@@ -99,6 +99,8 @@ def _tiles(dtype: str, sizes: Sizes, target: Target) -> list[str]:
     skipped = set() if target.is_hopper else {"wgmma"}
     if dtype == "fp32":
         skipped |= {"wgmma", "mma"}
+    if dtype in FP8 and target.is_hopper:  # mma would have to widen it first.
+        skipped.add("mma")
     if min(sizes[:2]) > 16:
         skipped |= {"plane_vec", "interleaved"}
     return [tile for tile in TILES if tile not in skipped]
