@@ -6,7 +6,7 @@ from tests.devices.configs import Faulty
 from tuner.devices import offline, open_device
 from tuner.kernels.errors import BadInput
 from tuner.kernels.matmul import Matmul
-from tuner.kernels.target import TARGETS
+from tuner.kernels.target import parse_target
 
 PROBLEM = Matmul(40, 48, 256)
 RIGHT = Faulty((16, 16, 16), 2, 1)
@@ -16,7 +16,7 @@ RIGHT = Faulty((16, 16, 16), 2, 1)
 def device():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(offline, "usable_cores", lambda: 1)
-        patch.setattr("tuner.devices.select_gpus", lambda name, gpus: (TARGETS[name], []))
+        patch.setattr("tuner.devices.select_gpus", lambda name, gpus: (parse_target(name), []))
         with open_device("l40s") as device:
             yield device
 
