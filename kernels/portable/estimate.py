@@ -1,5 +1,6 @@
 """The modelled time of a `portable` config."""
 
+import math
 from typing import TYPE_CHECKING
 
 from tuner.kernels.common import estimate as model
@@ -37,4 +38,9 @@ def estimate_us(
         model.l2_us(tiles * steps * step_bytes, target),
         model.memory_us(problem.nbytes, target),
     )
-    return (model.LAUNCH_US + 1.15 * busy + model.LATENCY_US) * model.spill_factor(compiled)
+    out_bytes = problem.operands()["out"].itemsize
+    stores = m * n * out_bytes / (32 * math.gcd(problem.n * out_bytes, problem.align))
+    writing = model.issue_us(30 * blocks * stores, target)
+    return (model.LAUNCH_US + 1.15 * busy + writing + model.LATENCY_US) * model.spill_factor(
+        compiled
+    )

@@ -21,7 +21,7 @@ def test_the_inferred_kernel_has_no_spills_and_no_narrow_operand_loads(problem):
     plan = infer(problem, H100).plan(problem, H100, problem.operands())
     code = machine_code(plan, H100)
     assert code.resources.spill_bytes == 0
-    assert code.opcodes["UTMALDG"] or "LDG.E.128" in code.listing
+    assert code.opcodes["UTMALDG"] or re.search(r"LDG\S*\.128", code.listing)
     if code.opcodes["HGMMA"]:  # Had ptxas serialized them, it would wait for none to be left.
         assert re.search(r"WARPGROUP\.DEPBAR\.LE gsb0, 0x1\b", code.listing)
     if problem.nbytes > 2**25:
