@@ -171,3 +171,10 @@ def test_ptxas_neither_serializes_wgmma_nor_ignores_setmaxnreg(capsys, tmp_path)
     log = capsys.readouterr().out
     assert log.count("0 bytes spill stores") == 2
     assert not re.search(r"C75\d\d", log)
+
+
+@pytest.mark.parametrize("family", ["implicit", "direct"])
+def test_an_image_of_2_to_the_31_elements_is_read_with_64_bit_addresses(family):
+    plan = plan_of("conv2d:n=1,c=128,h=4096,w=4096,k=3,r=1,s=1,layout=nchw", family)
+    image = specialize(plan.launches[0], H100).types[0]
+    assert set(image.strides) == {"i64", "constexpr"}
