@@ -51,8 +51,8 @@ def specialize(launch: Launch, target: Target) -> Specialization:
             case Pointer(view):
                 divisors[path] = view.align
                 return f"*{DTYPES[view.dtype].triton_name}"
-            case Descriptor(view, box):
-                layout = shared_layout(box, element_type(view.dtype))
+            case Descriptor(view, box, spread=spread):
+                layout = shared_layout(box, element_type(view.dtype), spread)
                 return f"tensordesc<{DTYPES[view.dtype].triton_name}{list(box)},{layout!r}>"
             case Size(_, multiple_of, wide):
                 divisors[path] = multiple_of
@@ -70,6 +70,7 @@ def specialize(launch: Launch, target: Target) -> Specialization:
         options["num_stages"] = launch.stages
     if target.capability:
         options |= {"maxnreg": launch.max_registers, "launch_pdl": launch.early}
+        options["num_ctas"] = launch.cluster
     return Specialization(
         launch.kernel,
         target.arch,

@@ -21,6 +21,7 @@ class Descriptor:
     view: View
     box: tuple[int, ...]
     rounds_to_tf32: bool = False  # As it loads.
+    spread: tuple[int, ...] = ()  # Of the box over a cluster; see `cluster_layout`.
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,7 @@ class Launch:
     max_registers: int | None = None
     stages: int | None = None  # The depth of plain Triton's own pipeline.
     early: bool = False  # May start before the previous kernel ends, and calls `await_inputs`.
+    cluster: int = 1  # Blocks in each program.
 
     def run_time_args(self) -> list[Pointer | Descriptor | Size]:
         """Flattened, and without the constants."""

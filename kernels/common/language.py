@@ -1,5 +1,6 @@
 """Triton and Gluon under one set of names, whichever version is installed."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar, cast
 
@@ -46,15 +47,24 @@ tma_load = getattr(tma, "async_load", None) or tma.async_copy_global_to_shared
 tma_store = getattr(tma, "async_store", None) or tma.async_copy_shared_to_global
 barrier = getattr(gl, "barrier", None) or gl.thread_barrier
 
+# Multicast, and barriers that a cluster shares. Triton 3.6 has neither.
+HAS_CLUSTERS = "from_cta" in inspect.signature(mbarrier.arrive).parameters
+
 
 def element_type(dtype: str) -> Any:
     return tl.dtype(DTYPES[dtype].triton_name)
 
 
 @compile_time
-def shared_layout(box: Any, dtype: Any) -> Layout:
+def cluster_layout(spread: Any) -> Any:
+    """`spread` has a 1 for the axis that a pair of blocks halves, and is empty without a pair."""
+    return [list(spread)] if spread else []
+
+
+@compile_time
+def shared_layout(box: Any, dtype: Any, spread: Any = ()) -> Layout:
     """The widest swizzle that fits, which both TMA and the tensor cores can read."""
-    return gl.NVMMASharedLayout.get_default_for(list(box), dtype)
+    return gl.NVMMASharedLayout.get_default_for(list(box), dtype, cga_layout=cluster_layout(spread))
 
 
 @jit

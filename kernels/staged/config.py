@@ -9,9 +9,10 @@ from typing import Any, ClassVar, Self
 from tuner.kernels.common import rules, split_k
 from tuner.kernels.common.epilogue import Epilogue, epilogue_for
 from tuner.kernels.common.estimate import reduction_us, repack_us
+from tuner.kernels.common.language import HAS_CLUSTERS
 from tuner.kernels.common.repack import repacking
 from tuner.kernels.config import Partial, Resources
-from tuner.kernels.errors import InvalidConfig
+from tuner.kernels.errors import InvalidConfig, Unavailable
 from tuner.kernels.integers import cdiv, round_up
 from tuner.kernels.matmul import Matmul
 from tuner.kernels.plan import Launch, Plan
@@ -32,11 +33,13 @@ class Staged(Pipeline[Matmul]):
     split_k: int = 1
     pack: int = 0  # Copy `b` into aligned rows first, which pays where it is small.
     stream_k: int = 0
+    cluster: int = 1  # 2: a pair of blocks takes two tiles of one column, and loads their rhs once.
 
     @classmethod
     def check_pinned(cls, pinned: Mapping[str, Any]) -> None:
         super().check_pinned(pinned)
-        rules.check_choices(pinned, {"split_k": split_k.SPLITS, "pack": (0, 1), "stream_k": (0, 1)})
+        choices = {"split_k": split_k.SPLITS, "pack": (0, 1), "stream_k": (0, 1), "cluster": (1, 2)}
+        rules.check_choices(pinned, choices)
 
     @classmethod
     def candidates(cls, problem: Matmul, target: Target, only: Partial) -> Iterator[Self]:
@@ -52,22 +55,38 @@ class Staged(Pipeline[Matmul]):
                 split = replace(outline, split_k=parts, pack=pack)
                 for config in space.variants(split, problem, target, only):
                     streams = (0, 1) if parts == 1 and space.idles(config, tiling, target) else (0,)
-                    for stream_k in only.choices("stream_k", streams):
-                        yield replace(config, stream_k=1) if stream_k else config
+                    clusters = (1, 2) if space.pairs_up(config, tiling) else (1,)
+                    for stream_k, cluster in product(
+                        only.choices("stream_k", streams), only.choices("cluster", clusters)
+                    ):
+                        plain = (stream_k, cluster) == (0, 1)
+                        yield (
+                            config if plain else replace(config, stream_k=stream_k, cluster=cluster)
+                        )
 
     def tiling(self, problem: Matmul) -> Tiling:
-        return _dense_tiling(problem, self.block, self.split_k, self.pack)
+        return _dense_tiling(problem, self.block, self.split_k, self.pack, self.cluster)
 
     def stream(self, tiling: Tiling, target: Target) -> Stream | None:
-        return Stream.of(tiling, target.sm_count * self.blocks_per_sm) if self.stream_k else None
+        return Stream.of(tiling, self.programs(tiling, target)) if self.stream_k else None
 
     def validate(self, problem: Matmul, target: Target) -> None:
         if "s" in problem.layout:
             raise InvalidConfig("staged needs operands with a contiguous axis. Try portable.")
         if self.stream_k and (self.specialized, self.consumers, self.split_k) != (1, 1, 1):
             raise InvalidConfig("stream_k=1 needs specialized=1, consumers=1 and split_k=1.")
+        if self.cluster > 1:
+            self._check_cluster(target)
         super().validate(problem, target)
         split_k.check_split(problem, self.split_k, cdiv(problem.k, self.block[2]))
+
+    def _check_cluster(self, target: Target) -> None:
+        if not target.is_hopper:
+            raise Unavailable(f"cluster=2 needs sm_90, and {target} is {target.arch}.")
+        if not HAS_CLUSTERS:
+            raise Unavailable("cluster=2 needs TMA multicast, which this Triton lacks. 3.9 has it.")
+        if (self.tile, self.load, self.specialized, self.swap) != ("wgmma", "tma", 1, 0):
+            raise InvalidConfig("cluster=2 needs tile=wgmma, load=tma, specialized=1 and swap=0.")
 
     def estimate_us(
         self, problem: Matmul, target: Target, compiled: Resources | None = None
@@ -83,9 +102,9 @@ class Staged(Pipeline[Matmul]):
             scratch.append(packed := _packed(operands["b"], problem))
             launches.append(repacking(operands["b"], packed, target))
             operands = {**operands, "b": packed}
-        tiling = tile_matrices(problem, operands, self.block, self.split_k)
+        tiling = tile_matrices(problem, operands, self.block, self.split_k, self.cluster)
         if self.split_k == 1:
-            epilogue = epilogue_for(operands, problem.act, self.block[0], self.block[1])
+            epilogue = epilogue_for(operands, problem.act, *tiling.out.walk.tile)
             launches.append(self.launch(tiling, epilogue, target))
             if stream := self.stream(tiling, target):
                 scratch.append(stream.partials)
@@ -98,14 +117,14 @@ class Staged(Pipeline[Matmul]):
 
     def miniature(self, problem: Matmul) -> Matmul:
         m, n, k = self.block
-        small = rules.shrink_matmul(problem, m, n, k, self.stages + 1)
+        small = rules.shrink_matmul(problem, m * self.cluster, n, k, self.stages + 1)
         return replace(small, k=rules.shrink_split(problem.k, k, self.split_k, self.stages + 1))
 
 
 def tile_matrices(
-    problem: Matmul, operands: Operands, block: tuple[int, ...], parts: int = 1
+    problem: Matmul, operands: Operands, block: tuple[int, ...], parts: int = 1, cluster: int = 1
 ) -> Tiling:
-    m, n, k = block
+    m, n, k = block[0] * cluster, *block[1:]
     rows, columns = Axis.tiled(Counter.ROW, m), Axis.tiled(Counter.COLUMN, n)
     depth, batch = Axis.tiled(Counter.STEP, k), Axis.tiled(Counter.BATCH, 1)
 
@@ -115,13 +134,13 @@ def tile_matrices(
         shared = view.strides[0] == 0 or view.shape[0] == 1
         if shared:
             view = replace(view, shape=(1, *view.shape[1:]))
-        walk = Walk((Axis(1) if shared else batch, *axes))
+        walk = Walk((Axis(1) if shared else batch, *axes), paired=cluster > 1)
         return Boxed(view, walk, axes[1] is depth, 1 + axes.index(rows) if rows in axes else None)
 
     if parts == 1:
         out = matrix(operands["out"], (rows, columns), "n")
     else:
-        walk = Walk((Axis.tiled(Counter.PART, 1), batch, rows, columns))
+        walk = Walk((Axis.tiled(Counter.PART, 1), batch, rows, columns), paired=cluster > 1)
         out = Boxed(split_k.partials_for(problem, parts), walk, varying=2)
     steps = round_up(cdiv(problem.k, k), parts)  # Those past K load zeros.
     return Tiling(
@@ -134,11 +153,13 @@ def tile_matrices(
 
 
 @functools.lru_cache(maxsize=1024)
-def _dense_tiling(problem: Matmul, block: tuple[int, ...], parts: int, pack: int) -> Tiling:
+def _dense_tiling(
+    problem: Matmul, block: tuple[int, ...], parts: int, pack: int, cluster: int
+) -> Tiling:
     operands = problem.operands()
     if pack:
         operands["b"] = _packed(operands["b"], problem)
-    return tile_matrices(problem, operands, block, parts)
+    return tile_matrices(problem, operands, block, parts, cluster)
 
 
 def _packed(b: View, problem: Matmul) -> View:

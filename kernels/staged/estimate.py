@@ -1,5 +1,6 @@
 """The modelled time of the pipeline: a roofline for the busiest SM."""
 
+import math
 from typing import TYPE_CHECKING, Any
 
 from tuner.kernels.common import estimate as model
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from tuner.kernels.staged.pipeline import Pipeline
 
 CYCLES_PER_COPY = {"tma": 0, "async": 8, "sync": 14}  # For one instruction of a warp.
+CLUSTER_US = 0.5  # The blocks of a cluster wait for each other at the start and at the end.
 ACTIVATION_CYCLES = {"": 0, "relu": 1, "silu": 10, "gelu_tanh": 12, "gelu": 12}
 
 
@@ -24,17 +26,16 @@ def pipeline_us(
     target: Target,
     compiled: Resources | None,
 ) -> float:
-    items = cdiv(
-        tiling.items, target.sm_count
-    )  # A last wave that is nearly empty costs a full one.
+    # A last wave that is nearly empty costs a full one.
+    items = cdiv(tiling.items * tiling.cluster, target.sm_count)
     blocks = min(config.blocks_per_sm, items)
     steps, adding_up = items * tiling.steps, 0.0
     if stream := config.stream(tiling, target):
         steps += stream.share - tiling.steps
-        parked = 4 * (stream.blocks + stream.leftover) * config.block[0] * config.block[1]
+        parked = 4 * (stream.blocks + stream.leftover) * math.prod(tiling.out.walk.tile)
         adding_up = model.LAUNCH_US + model.l2_us(2 * parked, target)
     stage_bytes = tiling.lhs.nbytes + tiling.rhs.nbytes
-    tile = config.tile_matmul(tiling.dtype)
+    tile = config.tile_matmul(tiling)
     copies = list(zip(LOADS[config.load], (tiling.lhs, tiling.rhs), strict=True))
 
     copying = sum(
@@ -51,17 +52,18 @@ def pipeline_us(
 
     writing = _epilogue_cycles(config, tiling, problem.act) / target.cycles_per_us
     exposed = 1 + (items - 1) * (0.2 if blocks * config.consumers > 1 else 1)
+    item_bytes = tiling.steps * (tiling.cluster * tiling.lhs.nbytes + tiling.rhs.nbytes)
+    item_bytes += tiling.cluster * tiling.out.nbytes
     busy = model.overlapped(
         steps * cycles / target.cycles_per_us + (exposed - 1) * writing,
         items * writing,
         steps * round_trip / in_flight,
         steps * stage_bytes / model.SM_BYTES_PER_US,
-        model.l2_us(tiling.items * (tiling.steps * stage_bytes + tiling.out.nbytes), target),
+        model.l2_us(tiling.items * item_bytes, target),
         model.memory_us(problem.nbytes * (1 if config.order == "grouped" else 1.05), target),
     )
-    return (model.LAUNCH_US + model.LATENCY_US + busy + writing + adding_up) * model.spill_factor(
-        compiled
-    )
+    starting = model.LAUNCH_US + model.LATENCY_US + CLUSTER_US * (tiling.cluster > 1)
+    return (starting + busy + writing + adding_up) * model.spill_factor(compiled)
 
 
 def _epilogue_cycles(config: "Pipeline[Any]", tiling: Tiling, act: str) -> float:

@@ -92,7 +92,7 @@ def deliver(
 @gluon_jit
 def first_sums(position: Position, bias: Strided, spec: gl.constexpr) -> Tensor:
     tile: gl.constexpr = spec.tile
-    sums = gl.full([tile.rows, tile.columns], 0.0, gl.float32, tile.layout)
+    sums = gl.full([tile.rows * tile.cluster, tile.columns], 0.0, gl.float32, tile.layout)
     if bias.base is not None:
         across: gl.constexpr = 1 if spec.swap else 0  # The axis that the bias is repeated along.
         width: gl.constexpr = sums.shape[1 - across]
@@ -155,7 +155,7 @@ def run_roles(inputs: Tuple, output: Output, work: Work, spec: gl.constexpr) -> 
     roles: gl.constexpr = spec.roles
     ring = allocate_ring(spec)
     buffers = allocate_tiles(spec.slice_buffers, gl.constexpr(spec.out), spec.element_types[2])
-    turns = allocate_barriers(2, roles.consumers - 1)
+    turns = allocate_barriers(2, roles.consumers - 1, False)
     if spec.tma_bytes > 0:
         hopper.fence_async_shared()  # The copy engine must see the barriers initialized.
     barrier()

@@ -6,9 +6,11 @@ from tuner.kernels.common.language import (
     Argument,
     Layout,
     Shared,
+    cluster_layout,
     cp_async,
     gl,
     gluon_jit,
+    shared_layout,
     tma_load,
 )
 from tuner.kernels.common.strided import addresses, load
@@ -98,7 +100,8 @@ class Transfer:
         down = 32 // across
         bands = max(min(warps, rows // down), 1)
         if self.pattern != "tilewise" or rows <= down * bands:
-            return gl.BlockedLayout([1, vector], [down, across], [bands, warps // bands], [1, 0])
+            sizes = [1, vector], [down, across], [bands, warps // bands]
+            return gl.BlockedLayout(*sizes, [1, 0], cluster_layout(self.walk.tile_spread))
 
         # A blocked layout would put neighbouring lanes rows apart, and so in the same banks.
         def along_row(start: int, stop: int) -> list[list[int]]:
@@ -116,14 +119,25 @@ class Transfer:
 
 
 @gluon_jit
+def as_box(tile: Shared, walk: gl.constexpr) -> Shared:
+    if walk.paired:  # A reshape would lose the layout that TMA needs.
+        layout: gl.constexpr = shared_layout(walk.box, tile.dtype, walk.box_spread)
+        return tile.reinterpret(tile.dtype, walk.box, layout)
+    else:
+        return tile.reshape(walk.box)
+
+
+@gluon_jit
 def load_box(
     source: Argument, position: Position, stage: Shared, full: Shared, transfer: gl.constexpr
 ) -> None:
     """What lies outside the tensor arrives as zeros. Only TMA signals `full`."""
     walk: gl.constexpr = transfer.walk
     corner = corner_at(position, walk)
-    if transfer.transport == "tma":
-        tma_load(source, corner, full, stage.reshape(walk.box))
+    if walk.is_multicast:
+        tma_load(source, corner, full, as_box(stage, walk), multicast=True)
+    elif transfer.transport == "tma":
+        tma_load(source, corner, full, as_box(stage, walk))
     else:
         indices = box_indices(corner, walk, transfer.thread_layout(gl.num_warps()))
         if transfer.transport == "async":

@@ -25,7 +25,6 @@ from tuner.kernels.staged.stream_k import Stream
 from tuner.kernels.staged.tiles import TILES
 from tuner.kernels.staged.tiles.base import TileMatmul
 from tuner.kernels.staged.tiling import Boxed, Tiling
-from tuner.kernels.staged.walk import Walk
 from tuner.kernels.staged.writer import STORES
 from tuner.kernels.target import REGISTERS_PER_SM, Target
 
@@ -72,10 +71,15 @@ class Pipeline(KernelConfig[P]):
         rules.check_block(pinned, "MxNxK", 8, 256)
         rules.check_choices(pinned, CHOICES)
 
-    def tile_matmul(self, dtype: str) -> TileMatmul:
+    def tile_matmul(self, tiling: Tiling) -> TileMatmul:
         m, n, k = self.block
         rows, columns = (n, m) if self.swap else (m, n)
-        return TILES[self.tile].for_dtype(dtype)(rows, columns, k, self.warps, dtype)
+        kind = TILES[self.tile].for_dtype(tiling.dtype)
+        return kind(rows, columns, k, self.warps, tiling.dtype, tiling.cluster)
+
+    def programs(self, tiling: Tiling, target: Target) -> int:
+        """That run at once."""
+        return max(target.sm_count // tiling.cluster, 1) * self.blocks_per_sm
 
     @cached_property
     def roles(self) -> Roles:
@@ -110,7 +114,7 @@ class Pipeline(KernelConfig[P]):
         rules.check_gluon(self.family, target)
         rules.check_dtype(problem, target)
         tiling = self.tiling(problem)
-        tile = self.tile_matmul(tiling.dtype)
+        tile = self.tile_matmul(tiling)
         self._check_roles(target)
         for copy, operand in zip(LOADS[self.load], (tiling.lhs, tiling.rhs), strict=True):
             copy.validate_load(self.load, operand, self.roles.loader_warps, target)
@@ -145,7 +149,8 @@ class Pipeline(KernelConfig[P]):
         if self.slices == 1:
             return out
         *outer, last = out.walk.axes
-        return replace(out, walk=Walk((*outer, replace(last, extent=last.extent // self.slices))))
+        axes = *outer, replace(last, extent=last.extent // self.slices)
+        return replace(out, walk=replace(out.walk, axes=axes))
 
     def stream(self, tiling: Tiling, target: Target) -> Stream | None:
         """The work that is shared out by stream-K, if any."""
@@ -158,7 +163,7 @@ class Pipeline(KernelConfig[P]):
         copies = (*LOADS[self.load], STORES[self.store])
         whole = tiling.lhs, tiling.rhs, tiling.out
         moved = tiling.lhs, tiling.rhs, self._slice_of(tiling.out)
-        tile = self.tile_matmul(tiling.dtype)
+        tile = self.tile_matmul(tiling)
         rounding = tile.wants_tf32_stages, tile.wants_tf32_stages, False
         lhs, rhs, out = map(Transfer.of, copies, moved, rounding)
         tensors = [
@@ -185,7 +190,7 @@ class Pipeline(KernelConfig[P]):
             early=target.starts_kernels_early,
         )
         work, partials = Work(Size(tiling.items), Size(tiling.counts.row)), ABSENT
-        blocks = min(tiling.items, target.sm_count * self.blocks_per_sm)
+        blocks = min(tiling.items, self.programs(tiling, target))
         if stream := self.stream(tiling, target):
             work, partials, blocks = stream.work, strided(stream.partials, (1, 1, 1)), stream.blocks
         first_term = ABSENT
@@ -199,4 +204,5 @@ class Pipeline(KernelConfig[P]):
             self.warps,
             self.roles.launch_registers,
             early=spec.early,
+            cluster=tiling.cluster,
         )

@@ -12,6 +12,7 @@ from tuner.kernels.common.language import (
     Tuple,
     async_copy,
     barrier,
+    cluster_layout,
     gl,
     gluon_jit,
     hopper,
@@ -27,18 +28,26 @@ class Ring(NamedTuple):
     rhs: Any
     full: Any  # An mbarrier for each slot: its data has arrived.
     empty: Any  # And another: its data has been used.
+    both_empty: Any  # In a cluster, a third: the other block has used it too.
 
 
 @gluon_jit
 def allocate_tiles(count: gl.constexpr, transfer: gl.constexpr, dtype: gl.constexpr) -> Shared:
     tile: gl.constexpr = transfer.walk.tile
-    return gl.allocate_shared_memory(dtype, [count, tile[0], tile[1]], shared_layout(tile, dtype))
+    layout: gl.constexpr = shared_layout(tile, dtype, transfer.walk.tile_spread)
+    return gl.allocate_shared_memory(dtype, [count, tile[0], tile[1]], layout)
 
 
 @gluon_jit
-def allocate_barriers(count: gl.constexpr, arrivals: gl.constexpr) -> Shared:
-    """With no arrivals to count, they are never used and cost nothing."""
-    barriers = gl.allocate_shared_memory(gl.int64, [count, 1], mbarrier.MBarrierLayout())
+def allocate_barriers(count: gl.constexpr, arrivals: gl.constexpr, joint: gl.constexpr) -> Shared:
+    """With no arrivals to count, they are never used and cost nothing.
+
+    Each block of a cluster has its own, unless they are `joint`: then all blocks arrive at those
+    of the first, and only it waits.
+    """
+    copies: gl.constexpr = 1 if joint else gl.num_ctas()
+    spread: gl.constexpr = cluster_layout((copies - 1,) if gl.num_ctas() > 1 else ())
+    barriers = gl.allocate_shared_memory(gl.int64, [count, copies], mbarrier.MBarrierLayout(spread))
     if arrivals > 0:
         for index in gl.static_range(count):
             mbarrier.init(barriers.index(index), count=arrivals)
@@ -50,8 +59,9 @@ def allocate_ring(spec: gl.constexpr) -> Ring:
     return Ring(
         allocate_tiles(spec.stages, gl.constexpr(spec.lhs), spec.element_types[0]),
         allocate_tiles(spec.stages, gl.constexpr(spec.rhs), spec.element_types[1]),
-        allocate_barriers(spec.stages, spec.full_arrivals),
-        allocate_barriers(spec.stages, 1 if spec.roles.specialized else 0),
+        allocate_barriers(spec.stages, spec.full_arrivals, False),
+        allocate_barriers(spec.stages, 1 if spec.roles.specialized else 0, False),
+        allocate_barriers(spec.stages, 1 if spec.paired else 0, True),
     )
 
 
@@ -64,6 +74,8 @@ def fill(ring: Ring, count: Tensor, inputs: Tuple, position: Position, spec: gl.
     if spec.tma_bytes > 0:
         mbarrier.expect(full, spec.tma_bytes)
     load_box(inputs[0], position, ring.lhs.index(slot), full, gl.constexpr(spec.lhs))
+    if spec.paired:  # The first block loads the rhs into both.
+        mbarrier.wait(ring.both_empty.index(slot), count // spec.stages & 1 ^ 1)
     load_box(inputs[1], position, ring.rhs.index(slot), full, gl.constexpr(spec.rhs))
     if spec.roles.specialized and spec.uses_threads:
         if spec.uses_async:  # Holds the phase open until this thread's copies land.
@@ -100,3 +112,5 @@ def release(ring: Ring, count: Tensor, held: Tensor, spec: gl.constexpr) -> None
     barrier()  # Every warp must be done with the stage, not only the one that arrives.
     if spec.roles.specialized:
         mbarrier.arrive(ring.empty.index(count % spec.stages), pred=held)
+    if spec.paired:
+        mbarrier.arrive(ring.both_empty.index(count % spec.stages), pred=held)

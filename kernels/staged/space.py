@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, TypeVar
 
+from tuner.kernels.common.language import HAS_CLUSTERS
 from tuner.kernels.config import Partial
 from tuner.kernels.dtypes import DTYPES, FP8
 from tuner.kernels.integers import block_sizes, cdiv, round_up
@@ -93,6 +94,14 @@ def idles(config: Pipeline[Any], tiling: Tiling, target: Target) -> bool:
         return False
     filled = tiling.items / round_up(tiling.items, target.sm_count)
     return tiling.steps >= 16 and 0.5 < filled < 0.9
+
+
+def pairs_up(config: Pipeline[Any], tiling: Tiling) -> bool:
+    """Whether a fast config reads a wide rhs often enough to try multicast."""
+    fast = (config.tile, config.load, config.specialized, config.swap) == ("wgmma", "tma", 1, 0)
+    wide = tiling.rhs.nbytes >= tiling.lhs.nbytes and config.blocks_per_sm == 1
+    even = tiling.counts.row % 2 == 0 or tiling.counts.row > 16  # Or one idle tile matters little.
+    return HAS_CLUSTERS and fast and wide and even
 
 
 def _tiles(dtype: str, sizes: Sizes, target: Target) -> list[str]:

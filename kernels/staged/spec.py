@@ -40,6 +40,11 @@ class Spec:
     early: bool
 
     @property
+    def paired(self) -> bool:
+        """A program is a cluster of two blocks."""
+        return self.out.walk.paired
+
+    @property
     def uses_async(self) -> bool:
         return "async" in (self.lhs.transport, self.rhs.transport)
 

@@ -25,7 +25,9 @@ class Boxed:
 
     @cached_property
     def nbytes(self) -> int:
-        return self.walk.tile[0] * self.walk.tile[1] * self.view.itemsize
+        """In one block's shared memory."""
+        rows, columns = self.walk.tile
+        return rows * columns * self.view.itemsize // (1 + any(self.walk.tile_spread))
 
     @cached_property
     def is_spaced(self) -> bool:
@@ -40,7 +42,8 @@ class Boxed:
         # TMA wants an aligned stride even for an axis of size 1.
         outer = zip(self.view.shape[:-1], self.view.strides[:-1], strict=True)
         strides = [stride if size > 1 else VECTOR_BYTES for size, stride in outer]
-        return Descriptor(replace(self.view, strides=(*strides, 1)), box, rounds_to_tf32)
+        view = replace(self.view, strides=(*strides, 1))
+        return Descriptor(view, box, rounds_to_tf32, self.walk.box_spread)
 
 
 @dataclass(frozen=True)
@@ -51,9 +54,14 @@ class Tiling:
     out: Boxed
     counts: Position  # How far each counter goes. `step` covers all the parts of K.
 
+    @property
+    def cluster(self) -> int:
+        """How many blocks work on each item."""
+        return 1 + self.out.walk.paired
+
     @cached_property
     def items(self) -> int:
-        """The units of work that blocks take: one part of K for one output tile."""
+        """The units of work that programs take: one part of K for one output tile."""
         return int(self.counts.batch * self.counts.part * self.counts.row * self.counts.column)
 
     @cached_property

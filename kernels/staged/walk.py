@@ -67,6 +67,7 @@ class Walk:
     """The last axis is contiguous in memory. All the others flatten into the rows of a tile."""
 
     axes: tuple[Axis, ...]
+    paired: bool = False  # Two blocks walk together, and each holds half of the box's M.
 
     @cached_property
     def box(self) -> tuple[int, ...]:
@@ -75,6 +76,20 @@ class Walk:
     @cached_property
     def tile(self) -> tuple[int, int]:
         return math.prod(self.box[:-1]), self.box[-1]
+
+    @cached_property
+    def box_spread(self) -> tuple[int, ...]:
+        """All zeros for a box with no M, which both blocks hold whole."""
+        halved = (any(x.counter == Counter.ROW for x in axis.digits) for axis in self.axes)
+        return tuple(map(int, halved)) if self.paired else ()
+
+    @cached_property
+    def tile_spread(self) -> tuple[int, ...]:
+        return (max(self.box_spread[:-1]), self.box_spread[-1]) if self.paired else ()
+
+    @cached_property
+    def is_multicast(self) -> bool:
+        return self.paired and not any(self.box_spread)
 
     @cached_property
     def rows_per_entry(self) -> tuple[int, ...]:

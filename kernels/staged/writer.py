@@ -17,7 +17,7 @@ from tuner.kernels.common.language import (
     tma_store,
 )
 from tuner.kernels.common.strided import store
-from tuner.kernels.staged.loaders import CYCLIC, TMA
+from tuner.kernels.staged.loaders import CYCLIC, TMA, as_box
 from tuner.kernels.staged.walk import Position, box_indices, corner_at
 
 STORES = {"direct": CYCLIC, "tma": TMA}
@@ -52,7 +52,7 @@ def write_tile(
             buffer.store(slices[index])
             hopper.fence_async_shared()
             barrier()
-            tma_store(out, corner, buffer.reshape(walk.box))
+            tma_store(out, corner, as_box(buffer, walk))
         else:
             write_rows(slices[index], out, corner, buffer, transfer)
 

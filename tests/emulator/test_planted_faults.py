@@ -8,6 +8,7 @@ import pytest
 from tuner.devices.reference import Reference
 from tuner.emulator import EmulationError, run_plan, source
 from tuner.kernels.common import strided
+from tuner.kernels.common.language import HAS_CLUSTERS
 from tuner.kernels.matmul import Matmul
 from tuner.kernels.staged import kernel, ring, writer
 from tuner.kernels.staged.config import Staged
@@ -24,6 +25,7 @@ TMA_MMA = replace(TMA, tile="mma", store="direct")
 ASYNC = replace(TMA, load="async_cyclic")
 ASYNC_ALONE = replace(ASYNC, tile="mma", specialized=0)
 SYNC = replace(TMA_ALONE, load="cyclic")
+PAIR = replace(TMA, cluster=2)
 
 RACE, FENCE, STUCK = "races with", "no proxy fence", "deadlock"
 OUTSIDE, UNFINISHED = "out of bounds", "without waiting"
@@ -52,6 +54,18 @@ FAULTS = {
     "full phase never flips": (TMA_ALONE, ring.acquire, ("& 1", "& 0"), RACE),
     "empty phase inverted": (TMA, ring.fill, ("& 1 ^ 1", "& 1"), STUCK),
     "stage never released": (TMA, ring.release, drop("mbarrier.arrive"), STUCK),
+    "no wait for the other block": (
+        PAIR,
+        ring.fill,
+        ("ring.both_empty", "ring.empty"),
+        "in another block",
+    ),
+    "only one block waits": (
+        PAIR,
+        ring.fill,
+        ("ring.empty", "ring.both_empty"),
+        f"{RACE}|arrivals",
+    ),
     "no mask on loads": (SYNC, strided.load, ("pointers, inside,", "pointers,"), OUTSIDE),
     "no mask on cp.async": (ASYNC, strided.addresses, ("inside &=", "unused ="), OUTSIDE),
     "no mask on stores": (TMA_MMA, strided.store, (", inside)", ")"), OUTSIDE),
@@ -64,11 +78,15 @@ def reference():
 
 
 def plan_for(config):
+    if config.cluster > 1 and not HAS_CLUSTERS:
+        pytest.skip("this Triton has no TMA multicast")
     config.validate(PROBLEM, TARGET)
     return config.plan(PROBLEM, TARGET, PROBLEM.operands())
 
 
-@pytest.mark.parametrize("config", [TMA, TMA_ALONE, TMA_MMA, ASYNC, ASYNC_ALONE, SYNC], ids=str)
+@pytest.mark.parametrize(
+    "config", [TMA, TMA_ALONE, TMA_MMA, ASYNC, ASYNC_ALONE, SYNC, PAIR], ids=str
+)
 def test_the_kernel_is_right_with_nothing_planted(config, reference):
     reference.verify(lambda tensors: run_plan(plan_for(config), tensors))
 

@@ -3,8 +3,11 @@
 from dataclasses import replace
 from functools import partial
 
+import pytest
+
 from tuner.devices.reference import Reference
 from tuner.emulator import run_plan
+from tuner.kernels.common.language import HAS_CLUSTERS
 from tuner.kernels.families import resolve
 from tuner.kernels.machine_code import machine_code
 from tuner.kernels.problems import parse_problem
@@ -12,6 +15,7 @@ from tuner.kernels.target import TARGETS
 
 H100 = TARGETS["h100"]
 THREE_SMS = replace(H100, sm_count=3)  # So that small problems have more tiles than programs.
+needs_clusters = pytest.mark.skipif(not HAS_CLUSTERS, reason="this Triton has no TMA multicast")
 LOADS = ["cyclic", "tilewise", "hybrid", "async_cyclic", "async_strided", "tma"]
 VARIANTS = [
     (tile, load, specialized)

@@ -68,6 +68,7 @@ def test_a_wrong_config_names_the_cause(problem, config, cause):
         ("staged:store=tma", "needs sm_90"),
         ("staged:specialized=1", "needs sm_90"),
         ("staged:tile=mma,block=128x128x64,stages=8", "shared memory"),
+        ("staged:cluster=2", "cluster=2 needs sm_90"),
     ],
 )
 def test_what_a_gpu_lacks_is_unavailable_not_invalid(config, cause):

@@ -4,8 +4,8 @@ from dataclasses import replace
 import pytest
 from triton import knobs
 
-from tests.kernels.harness import H100, LOADS, VARIANTS, code_of, plan_of, variant
-from tuner.kernels.compiler import specialize
+from tests.kernels.harness import H100, LOADS, VARIANTS, code_of, needs_clusters, plan_of, variant
+from tuner.kernels.compiler import compile_launch, specialize
 from tuner.kernels.families import resolve
 from tuner.kernels.problems import parse_problem
 from tuner.kernels.target import TARGETS
@@ -54,6 +54,34 @@ def test_each_parameter_changes_the_kernel(change):
     key = change.split("=")[0]
     changed = re.sub(rf",{key}=[^,]*", "", BIG) + f",{change}"
     assert code_of(SQUARE, changed).code_hash != code_of(SQUARE, BIG).code_hash
+
+
+@needs_clusters
+@pytest.mark.parametrize(
+    ("problem", "rest"),
+    [
+        (SQUARE, "block=128x256x64,stages=4,warps=8,store=tma,slices=4"),
+        ("matmul:m=4096,n=3072,k=768,layout=tn,bias=1,act=gelu", "consumers=2,warps=4"),
+        ("matmul:m=4000,n=4096,k=4096,dtype=fp8e4m3,scale=row", "stream_k=1"),
+        ("512x50257x768", "store=direct,slices=4"),
+        ("matmul:m=256,n=256,k=8192,batch=2", "split_k=4"),
+    ],
+)
+def test_a_cluster_multicasts_the_rhs_alone_and_starts_and_ends_together(problem, rest):
+    config = f"{FAST},cluster=2,blocks_per_sm=1,{rest}"
+    [launch, *_] = plan_of(problem, config).launches
+    assert launch.programs * launch.cluster <= H100.sm_count
+    ptx = compile_launch(launch, H100).asm["ptx"]
+    loads = re.findall(r"cp\.async\.bulk\.tensor\S+mbarrier\S+", ptx)
+    assert {"multicast" in load for load in loads} == {True, False}
+    # Triton adds these. Without them a block could signal one that hasn't begun, or is gone.
+    assert (
+        ptx.index("fence.mbarrier_init")
+        < ptx.index("barrier.cluster.wait")
+        < ptx.index("wgmma.mma")
+    )
+    assert "barrier.cluster.arrive.aligned" in ptx
+    assert code_of(problem, config).resources.spill_bytes == 0
 
 
 def test_blocks_per_sm_sets_the_grid_and_the_register_limit():

@@ -12,6 +12,7 @@ from tests.kernels.harness import (
     THREE_SMS,
     VARIANTS,
     assert_matches_float64,
+    needs_clusters,
     plan_of,
     variant,
 )
@@ -81,6 +82,9 @@ def draw_matmul(rng, most_rows):
         ("staged:tile=wgmma,swap=1", 64),
         ("staged:tile=wgmma,stream_k=1", 300),
         ("staged:tile=wgmma,consumers=2", 300),
+        pytest.param("staged:tile=wgmma,cluster=2", 600, marks=needs_clusters),
+        pytest.param("staged:tile=wgmma,cluster=2,consumers=2", 600, marks=needs_clusters),
+        pytest.param("staged:tile=wgmma,cluster=2,stream_k=1", 600, marks=needs_clusters),
         ("staged:tile=mma", 150),
         ("staged:tile=register", 100),
         ("staged:tile=plane_vec", 16),

@@ -2,6 +2,7 @@ import pytest
 import torch
 from triton.experimental.gluon.nvidia.hopper import TensorDescriptor
 
+from tests.kernels.harness import needs_clusters
 from tests.runtime.recording_driver import TensorMap
 from tests.runtime.winners import PORTABLE, TMA
 from tuner.kernels import families
@@ -88,6 +89,16 @@ def test_descriptors_follow_each_calls_addresses(gpu):
         assert (a.shape[:2], a.strides[0], a.box[:2]) == ((256, 100), 512, (64, 64))
         assert (b.shape[:2], b.strides[0]) == ((256, 128), 512)
         assert (out.shape[:2], out.strides[0]) == ((128, 100), 256)
+
+
+@needs_clusters
+def test_a_cluster_gets_two_blocks_for_each_program_and_half_of_the_rows_in_a_box(gpu):
+    plan, tensors = planned("384x128x256", f"{TMA},cluster=2")
+    launcher(plan, H100, HOST)(tensors)
+    [seen] = gpu.launches
+    boxes = [x.box[:2] for x in seen.params if isinstance(x, TensorMap)]
+    assert (plan.launches[0].programs, seen.grid) == (6, (12, 1, 1))
+    assert boxes == [(64, 64)] * 3
 
 
 def test_each_call_goes_to_the_stream_that_is_current_then(gpu):

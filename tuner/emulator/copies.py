@@ -14,11 +14,13 @@ from tuner.emulator.source import emulates
 from tuner.emulator.tensor import Array, array
 from tuner.kernels.common import language
 from tuner.kernels.common.language import async_copy, tma
+from tuner.kernels.plan import Descriptor
 from tuner.kernels.view import VECTOR_BYTES
 
 CP_ASYNC = Access("a cp.async", writes=True)
 TMA_LOAD = Access("a TMA load", writes=True, async_proxy=True)
 TMA_SIGNAL = TMA_LOAD._replace(writes=False)  # Several loads may share an mbarrier.
+TMA_MULTICAST = TMA_LOAD._replace(name="a multicast TMA load", multicast=True)
 TMA_STORE = Access("a TMA store", writes=False, async_proxy=True)
 LEAST_CP_ASYNC_BYTES = 4
 
@@ -73,8 +75,8 @@ def mbarrier_arrive(buffer: Shared, increment_count: bool = True) -> None:
 class TensorMap:
     """A TMA descriptor."""
 
-    def __init__(self, memory: Memory, box: tuple[int, ...], rounds_to_tf32: bool) -> None:
-        view = memory.view
+    def __init__(self, memory: Memory, descriptor: Descriptor) -> None:
+        view, box = memory.view, descriptor.box
         steps = [
             step for size, step in zip(view.shape, view.strides[:-1], strict=False) if size > 1
         ]
@@ -82,7 +84,8 @@ class TensorMap:
         if not view.is_contiguous_along(-1) or any(n % VECTOR_BYTES for n in lengths):
             raise EmulationError(f"TMA needs the rows of {view.buffer} aligned to 16 bytes")
         self.memory, self.dtype, self.block_shape = memory, memory.dtype, box
-        self.rounds_to_tf32 = rounds_to_tf32
+        self.rounds_to_tf32 = descriptor.rounds_to_tf32
+        self.parts = 1 + any(descriptor.spread)  # Of the box, one for each block of a cluster.
 
     def clip(self, corner: Sequence[Any]) -> tuple[Array, tuple[slice, ...]]:
         """The elements of the tensor that the box at `corner` covers, and where in the box."""
@@ -108,14 +111,21 @@ class TensorMap:
 
 @emulates(language.tma_load)
 def tma_load(
-    source: TensorMap, corner: Sequence[Any], barrier: Shared, buffer: Shared, pred: Any = True
+    source: TensorMap,
+    corner: Sequence[Any],
+    barrier: Shared,
+    buffer: Shared,
+    pred: Any = True,
+    multicast: bool = False,
 ) -> None:
     if not pred:
         return
     source.check_fits(buffer)
     full, box = mbarrier_in(barrier), buffer.data
-    full.copies |= barrier.begin(TMA_SIGNAL) | buffer.begin(TMA_LOAD)
-    full.missing_bytes -= box.nbytes
+    full.copies |= barrier.begin(TMA_SIGNAL) | buffer.begin(
+        TMA_MULTICAST if multicast else TMA_LOAD
+    )
+    full.missing_bytes -= box.nbytes // source.parts
     elements, covered = source.clip(corner)
     if elements.size < box.size:
         box[...] = 0

@@ -57,8 +57,8 @@ def _bind(arg: Any, buffers: Mapping[str, Array]) -> Any:
     match arg:
         case Pointer(view):
             return Pointers(Memory(view, buffers[view.buffer]), np.int64(0))
-        case Descriptor(view, box, rounds_to_tf32):
-            return TensorMap(Memory(view, buffers[view.buffer]), box, rounds_to_tf32)
+        case Descriptor(view):
+            return TensorMap(Memory(view, buffers[view.buffer]), arg)
         case Size(value, multiple_of, wide):
             if value % multiple_of:
                 raise EmulationError(f"{value} is not the promised multiple of {multiple_of}")

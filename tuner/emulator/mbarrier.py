@@ -77,4 +77,7 @@ def wait(buffer: Shared, phase: Any, pred: Any = True, deps: Any = ()) -> None:
             f"deadlock: phase {barrier.phase} of an mbarrier still lacks "
             f"{barrier.missing_arrivals} arrivals and {barrier.missing_bytes} bytes"
         )
-    partition.knows.learn(barrier.released)
+    if buffer.data.size < partition.program.blocks:  # They share it, and only the first waits.
+        partition.knows.in_all_blocks |= barrier.released.finished
+    else:
+        partition.knows.learn(barrier.released)

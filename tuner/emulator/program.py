@@ -4,6 +4,9 @@ Every access to shared memory is an *event*, and a set of events is an integer w
 each. A partition *knows* the events that are certain to have finished: its own plain accesses,
 asynchronous ones that it has waited for, and all that was known to those who arrived at an
 mbarrier that it has waited on. So a race is found whichever way the turns happened to fall.
+
+The blocks of a cluster run the same code, so one event stands for the same access in each. To know
+it finished says nothing about the other blocks: only an mbarrier that they share tells of those.
 """
 
 import contextvars
@@ -30,16 +33,19 @@ PREVIOUS_KERNEL = 1  # The first event of every program.
 class Knowledge:
     finished: int = 0
     fenced: int = 0  # The events that a proxy fence came after.
+    in_all_blocks: int = 0  # The events that a cluster's first block knows the others are past.
 
     def learn(self, other: "Knowledge") -> None:
         self.finished |= other.finished
         self.fenced |= other.fenced
+        self.in_all_blocks |= other.in_all_blocks
 
 
 @dataclass
 class Program:
     index: int
     count: int
+    blocks: int
     turns: random.Random
     scheduler: greenlet | None = None  # While it is split into partitions.
     events: list[str] = field(default_factory=lambda: ["the previous kernel"])
@@ -80,7 +86,7 @@ running = _running.get
 
 
 def run_program(launch: Launch, args: Sequence[Any], index: int, turns: random.Random) -> None:
-    program = Program(index, launch.programs, turns)
+    program = Program(index, launch.programs, launch.cluster, turns)
     knows = Knowledge(0 if launch.early else PREVIOUS_KERNEL)
     partition = Partition(program, launch.warps, knows)
     contextvars.copy_context().run(_run_partition, partition, launch.kernel, args)
@@ -137,6 +143,11 @@ def num_programs(axis: int) -> Tensor:
 @emulates(gl.num_warps)
 def num_warps() -> int:
     return running().warps
+
+
+@emulates(gl.num_ctas)
+def num_ctas() -> int:
+    return running().program.blocks
 
 
 @emulates(hopper.fence_async_shared)

@@ -26,6 +26,7 @@ class Access(NamedTuple):
     name: str
     writes: bool
     async_proxy: bool = False  # Made by the copy engine or the tensor cores, not by threads.
+    multicast: bool = False  # Made by a cluster's first block, in every block.
 
 
 LOAD = Access("a load from shared memory", writes=False)
@@ -53,6 +54,10 @@ class Shared(Elements):
         if racing := conflicts & ~knows.finished:
             raise EmulationError(
                 f"{access.name} races with {program.describe(racing)} that no wait has covered"
+            )
+        if access.multicast and (racing := conflicts & ~knows.in_all_blocks):
+            raise EmulationError(
+                f"{access.name} races with {program.describe(racing)} in another block"
             )
         if access.async_proxy and (unfenced := conflicts & by_threads & ~knows.fenced):
             raise EmulationError(
@@ -100,6 +105,11 @@ class Shared(Elements):
 
     def reshape(self, shape: tuple[int, ...]) -> "Shared":
         return self._part(_reshape, shape)
+
+    def reinterpret(self, dtype: Any, shape: tuple[int, ...], layout: Layout) -> "Shared":
+        if dtype != self.dtype:
+            raise EmulationError("reinterpreting a shared buffer as another type is not emulated")
+        return self.reshape(shape)
 
     def _part(self, select: Callable[..., Array], *args: Any) -> "Shared":
         """The same object each time, so that a ring has only as many parts as it has stages."""

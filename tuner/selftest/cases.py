@@ -41,6 +41,8 @@ def _pipeline() -> Iterator[Case]:
         "block=64x128x64,stages=2,warps=8,store=direct,consumers=2",
         "block=64x128x64,stages=3,warps=4,store=tma,blocks_per_sm=2",
         "block=256x64x64,stages=3,warps=8,store=tma,swap=1",
+        "block=128x256x64,stages=4,warps=8,store=tma,slices=4,cluster=2",
+        "block=64x128x64,stages=3,warps=4,store=direct,consumers=2,cluster=2",
     ):
         yield Case(wide, f"{FAST},{config}")
     yield Case(wide, "staged:tile=wgmma,load=async_tma,specialized=1,consumers=2")

@@ -30,6 +30,7 @@ class TileMatmul(ABC):
     depth: int
     warps: int
     dtype: str
+    cluster: int = 1  # Blocks that each have so many rows, and the same rhs.
 
     @classmethod
     def for_dtype(cls, dtype: str) -> "type[TileMatmul]":

@@ -47,7 +47,8 @@ class Wgmma(TileMatmul):
     def layout(self) -> Layout:
         warps = [self.warps_down, self.warps // self.warps_down]
         instruction = [16, self.width, 32 // DTYPES[self.dtype].size]
-        return gl.NVMMADistributedLayout([3, 0], warps, instruction)
+        blocks = [[1, 0]] if self.cluster > 1 else []
+        return gl.NVMMADistributedLayout([3, 0], warps, instruction, blocks)
 
     @property
     def registers(self) -> int:
