@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 from tuner.custom.workers import OwnCompiler, OwnTrials
-from tuner.db.records import Basis
 from tuner.devices.compiling import Compiled, CompileQueue
 from tuner.devices.cuda import GPU_JOBS, HANG_S, LIBRARY_S, SLOWEST_LAUNCHES, MeasuringDevice
 from tuner.devices.device import Device, Finals, Outcome
 from tuner.devices.gpu import Gpu
+from tuner.devices.offline import CompilingDevice
 from tuner.devices.rejection import Rejection
-from tuner.devices.workers import Pool, usable_cores
+from tuner.devices.workers import Pool
 from tuner.kernels.config import Config
 from tuner.kernels.errors import Unavailable
 from tuner.kernels.problem import Problem
@@ -78,34 +78,18 @@ class OwnCudaDevice(MeasuringDevice, OwnDevice):
         raise Unavailable(f"none of its first configs runs. {first.config}: {first.detail}")
 
 
-class OwnOfflineDevice(OwnDevice):
+class OwnOfflineDevice(CompilingDevice, OwnDevice):
     """It has no model of a stranger's kernel, so it gives no times and no finalists."""
 
-    basis: Basis = "estimated"
-
     def __init__(self, target: Target) -> None:
-        self.target, self.width = target, usable_cores()
-        self._compilers = _compilers(target, self.width)
-
-    def prepare(self, problem: Problem, configs: Sequence[Config]) -> None:
-        for config in configs:
-            self._compilers.submit(problem, config)
-
-    def run(
-        self, problem: Problem, configs: Sequence[Config], best_us: float | None
-    ) -> Iterator[Outcome]:
-        for each in self._compilers.distinct(problem, configs, in_order=True):
-            if isinstance(each, Outcome):
-                yield each
-            else:
-                spills = each.resources.spill_bytes
-                yield Outcome(each.config, detail=f"{spills} bytes a thread" if spills else "")
+        super().__init__(target, _compilers)
 
     def finals(self, problem: Problem, configs: Sequence[Config]) -> Finals:
         return Finals([], [])
 
-    def close(self) -> None:
-        self._compilers.close()
+    def _judge(self, problem: Problem, compiled: Compiled) -> Outcome:
+        spills = compiled.resources.spill_bytes
+        return Outcome(compiled.config, detail=f"{spills} bytes a thread" if spills else "")
 
 
 def _compilers(target: Target, size: int) -> CompileQueue:

@@ -1,10 +1,11 @@
 """The device for a GPU that isn't here: real compiles, modelled times, an emulated check."""
 
-from collections.abc import Iterator, Sequence
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 from tuner.db.records import Basis, Finalist
-from tuner.devices.compiling import Compiled, Compilers
+from tuner.devices.compiling import Compiled, CompileQueue, Compilers
 from tuner.devices.device import Device, Finals, Outcome
 from tuner.devices.emulation import EMULATION_S, Emulation
 from tuner.devices.rejection import Rejection
@@ -15,13 +16,17 @@ from tuner.kernels.problem import Problem
 from tuner.kernels.target import Target
 
 
-class OfflineDevice(Device):
+class CompilingDevice(Device):
+    """Judges a config by its machine code alone."""
+
     basis: Basis = "estimated"
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Target, compilers: Callable[[Target, int], CompileQueue]) -> None:
         self.target, self.width = target, usable_cores()
-        self._compilers = Compilers(target, self.width)
-        self._emulator = Pool(partial(Emulation, target))
+        self._compilers = compilers(target, self.width)
+
+    @abstractmethod
+    def _judge(self, problem: Problem, compiled: Compiled) -> Outcome: ...
 
     def prepare(self, problem: Problem, configs: Sequence[Config]) -> None:
         for config in configs:
@@ -32,10 +37,16 @@ class OfflineDevice(Device):
     ) -> Iterator[Outcome]:
         # In order, so that a seed fixes the whole sweep.
         for each in self._compilers.distinct(problem, configs, in_order=True):
-            if isinstance(each, Outcome):
-                yield each
-            else:
-                yield Outcome(each.config, self._time_us(problem, each), code_hash=each.code_hash)
+            yield each if isinstance(each, Outcome) else self._judge(problem, each)
+
+    def close(self) -> None:
+        self._compilers.close()
+
+
+class OfflineDevice(CompilingDevice):
+    def __init__(self, target: Target) -> None:
+        super().__init__(target, Compilers)
+        self._emulator = Pool(partial(Emulation, target))
 
     def finals(self, problem: Problem, configs: Sequence[Config]) -> Finals:
         rejected = []
@@ -51,8 +62,12 @@ class OfflineDevice(Device):
         return Finals([], rejected)
 
     def close(self) -> None:
-        self._compilers.close()
+        super().close()
         self._emulator.close()
+
+    def _judge(self, problem: Problem, compiled: Compiled) -> Outcome:
+        time_us = self._time_us(problem, compiled)
+        return Outcome(compiled.config, time_us, code_hash=compiled.code_hash)
 
     def _time_us(self, problem: Problem, compiled: Compiled) -> float:
         config: AnyKernelConfig = compiled.config
