@@ -14,7 +14,7 @@ from tuner.kernels.conv import Conv2d
 from tuner.kernels.implicit.im2col import Lowering, lower
 from tuner.kernels.plan import Plan
 from tuner.kernels.staged import space
-from tuner.kernels.staged.pipeline import Pipeline
+from tuner.kernels.staged.pipeline import Pipeline, with_needs
 from tuner.kernels.staged.tiling import Tiling
 from tuner.kernels.target import Target
 from tuner.kernels.view import Operands
@@ -27,6 +27,7 @@ class Implicit(Pipeline[Conv2d]):
 
     @classmethod
     def candidates(cls, problem: Conv2d, target: Target, only: Partial) -> Iterator[Self]:
+        only = with_needs(only)
         run = _dense_lowering(problem, (64, 64, 64)).tiling.lhs.view.shape[-1]
         sizes = problem.n * problem.p * problem.q, problem.k // problem.groups, run
         for outline in space.outlines(cls, problem, sizes, target, only):

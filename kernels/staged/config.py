@@ -17,7 +17,7 @@ from tuner.kernels.integers import cdiv, round_up
 from tuner.kernels.matmul import Matmul
 from tuner.kernels.plan import Launch, Plan
 from tuner.kernels.staged import space
-from tuner.kernels.staged.pipeline import Pipeline
+from tuner.kernels.staged.pipeline import Pipeline, with_needs
 from tuner.kernels.staged.stream_k import Stream
 from tuner.kernels.staged.tiling import Boxed, Tiling
 from tuner.kernels.staged.walk import Axis, Counter, Position, Walk
@@ -43,6 +43,7 @@ class Staged(Pipeline[Matmul]):
 
     @classmethod
     def candidates(cls, problem: Matmul, target: Target, only: Partial) -> Iterator[Self]:
+        only = with_needs(only)
         for outline in space.outlines(
             cls, problem, (problem.m, problem.n, problem.k), target, only
         ):
@@ -73,20 +74,10 @@ class Staged(Pipeline[Matmul]):
     def validate(self, problem: Matmul, target: Target) -> None:
         if "s" in problem.layout:
             raise InvalidConfig("staged needs operands with a contiguous axis. Try portable.")
-        if self.stream_k and (self.specialized, self.consumers, self.split_k) != (1, 1, 1):
-            raise InvalidConfig("stream_k=1 needs specialized=1, consumers=1 and split_k=1.")
         if self.cluster > 1:
-            self._check_cluster(target)
+            _check_clusters(target)
         super().validate(problem, target)
         split_k.check_split(problem, self.split_k, cdiv(problem.k, self.block[2]))
-
-    def _check_cluster(self, target: Target) -> None:
-        if not target.is_hopper:
-            raise Unavailable(f"cluster=2 needs sm_90, and {target} is {target.arch}.")
-        if not HAS_CLUSTERS:
-            raise Unavailable("cluster=2 needs TMA multicast, which this Triton lacks. 3.9 has it.")
-        if (self.tile, self.load, self.specialized, self.swap) != ("wgmma", "tma", 1, 0):
-            raise InvalidConfig("cluster=2 needs tile=wgmma, load=tma, specialized=1 and swap=0.")
 
     def estimate_us(
         self, problem: Matmul, target: Target, compiled: Resources | None = None
@@ -119,6 +110,13 @@ class Staged(Pipeline[Matmul]):
         m, n, k = self.block
         small = rules.shrink_matmul(problem, m * self.cluster, n, k, self.stages + 1)
         return replace(small, k=rules.shrink_split(problem.k, k, self.split_k, self.stages + 1))
+
+
+def _check_clusters(target: Target) -> None:
+    if not target.is_hopper:
+        raise Unavailable(f"cluster=2 needs sm_90, and {target} is {target.arch}.")
+    if not HAS_CLUSTERS:
+        raise Unavailable("cluster=2 needs TMA multicast, which this Triton lacks. 3.9 has it.")
 
 
 def tile_matrices(

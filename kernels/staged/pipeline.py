@@ -11,7 +11,7 @@ from tuner.kernels.common.epilogue import Epilogue
 from tuner.kernels.common.language import element_type
 from tuner.kernels.common.order import ORDERS
 from tuner.kernels.common.strided import ABSENT, strided
-from tuner.kernels.config import KernelConfig, Resources
+from tuner.kernels.config import KernelConfig, Partial, Resources
 from tuner.kernels.errors import InvalidConfig, Unavailable
 from tuner.kernels.integers import cdiv, round_up
 from tuner.kernels.plan import Launch, Size
@@ -43,8 +43,21 @@ CHOICES: dict[str, Any] = {
     "consumers": (1, 2),
     "slices": (1, 2, 4, 8),
 }
+NEEDS: dict[tuple[str, int], dict[str, Any]] = {  # What a value asks of the other parameters.
+    ("consumers", 2): {"specialized": 1},
+    ("stream_k", 1): {"specialized": 1, "consumers": 1, "split_k": 1},
+    ("cluster", 2): {"tile": "wgmma", "load": "tma", "specialized": 1, "swap": 0},
+}
 LOADER_REGISTERS = {"tma": 40, "async": 88, "sync": 120}
 SPARE_REGISTERS = 26  # For counters, addresses and the epilogue.
+
+
+def with_needs(only: Partial) -> Partial:
+    """Pins what its values need, so that the lack of that doesn't hide why no config is legal."""
+    for pin, needs in NEEDS.items():
+        if pin in only.pinned.items():
+            only = replace(only, pinned={**needs, **only.pinned})
+    return only
 
 
 @dataclass(frozen=True)
@@ -115,6 +128,7 @@ class Pipeline(KernelConfig[P]):
         rules.check_dtype(problem, target)
         tiling = self.tiling(problem)
         tile = self.tile_matmul(tiling)
+        self._check_needs()
         self._check_roles(target)
         for copy, operand in zip(LOADS[self.load], (tiling.lhs, tiling.rhs), strict=True):
             copy.validate_load(self.load, operand, self.roles.loader_warps, target)
@@ -136,13 +150,17 @@ class Pipeline(KernelConfig[P]):
             )
         rules.check_grid(tiling.items * cdiv(tiling.steps, target.sm_count))
 
+    def _check_needs(self) -> None:
+        own = vars(self).items()
+        for (name, value), needs in NEEDS.items():
+            if (name, value) in own and not needs.items() <= own:
+                listed = ", ".join(f"{key}={x}" for key, x in needs.items())
+                raise InvalidConfig(f"{name}={value} needs {listed}.")
+
     def _check_roles(self, target: Target) -> None:
-        if not self.specialized:
-            if self.consumers > 1:
-                raise InvalidConfig("consumers=2 needs specialized=1.")
-        elif not target.is_hopper:
+        if self.specialized and not target.is_hopper:
             raise Unavailable(f"specialized=1 needs sm_90, and {target} is {target.arch}.")
-        elif self.warps < 4:
+        if self.specialized and self.warps < 4:
             raise InvalidConfig("specialized=1 needs 4 warps or more.")
 
     def _slice_of(self, out: Boxed) -> Boxed:

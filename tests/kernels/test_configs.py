@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from tests.kernels.harness import H100
+from tests.kernels.harness import H100, needs_clusters
 from tuner.kernels.config import TORCH
 from tuner.kernels.errors import InvalidConfig, Unavailable
 from tuner.kernels.families import infer, parse_config, parse_partial, resolve, space
@@ -74,6 +74,16 @@ def test_a_wrong_config_names_the_cause(problem, config, cause):
 def test_what_a_gpu_lacks_is_unavailable_not_invalid(config, cause):
     with pytest.raises(Unavailable, match=cause):
         resolve(config, SQUARE, TARGETS["a100"])
+
+
+@pytest.mark.parametrize(
+    "pin", ["stream_k=1", "consumers=2", pytest.param("cluster=2", marks=needs_clusters)]
+)
+def test_a_value_with_needs_of_its_own_does_not_hide_the_cause(pin):
+    with pytest.raises(Unavailable, match="shared memory"):
+        resolve(f"staged:{pin},block=128x256x64,stages=8", SQUARE, H100)
+    with pytest.raises(InvalidConfig, match=f"{pin} needs .*specialized=1"):
+        resolve(f"staged:{pin},specialized=0", SQUARE, H100)
 
 
 def test_tma_is_no_candidate_for_an_odd_k():

@@ -55,6 +55,9 @@ def _pipeline() -> Iterator[Case]:
     yield Case("matmul:m=300,n=35,k=256,layout=nn,dtype=fp16", "staged:pack=1")
     yield Case("matmul:m=1100,n=1000,k=1000,bias=1,act=gelu", f"{FAST},block=64x128x64,stream_k=1")
     yield Case("matmul:m=40,n=1000,k=2000,batch=2", f"{FAST},swap=1,stream_k=1")
+    pair = f"{FAST},cluster=2"
+    yield Case("matmul:m=296,n=200,k=520,layout=tn,batch=2", f"{pair},block=128x128x64,split_k=2")
+    yield Case("matmul:m=520,n=400,k=2064,dtype=fp8e4m3,scale=row", f"{pair},stream_k=1")
     for steps in 1, 3, 13:
         yield Case(f"64x64x{64 * steps}", "staged:block=64x64x64,stages=4,split_k=1")
 
