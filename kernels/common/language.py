@@ -1,6 +1,5 @@
 """Triton and Gluon under one set of names, whichever version is installed."""
 
-import inspect
 from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar, cast
 
@@ -47,8 +46,9 @@ tma_load = getattr(tma, "async_load", None) or tma.async_copy_global_to_shared
 tma_store = getattr(tma, "async_store", None) or tma.async_copy_shared_to_global
 barrier = getattr(gl, "barrier", None) or gl.thread_barrier
 
-# Multicast, and barriers that a cluster shares. Triton 3.6 has neither.
-HAS_CLUSTERS = "from_cta" in inspect.signature(mbarrier.arrive).parameters
+# 3.6 has no multicast. 3.7 and 3.8 compile it, but 3.7 keeps a joint mbarrier's arrivals apart,
+# and 3.8 lets a block end while the other may still signal it.
+HAS_CLUSTERS = tuple(map(int, triton.__version__.split(".")[:2])) >= (3, 9)
 
 
 def element_type(dtype: str) -> Any:

@@ -116,7 +116,7 @@ def _check_clusters(target: Target) -> None:
     if not target.is_hopper:
         raise Unavailable(f"cluster=2 needs sm_90, and {target} is {target.arch}.")
     if not HAS_CLUSTERS:
-        raise Unavailable("cluster=2 needs TMA multicast, which this Triton lacks. 3.9 has it.")
+        raise Unavailable("cluster=2 needs Triton 3.9 or later.")
 
 
 def tile_matrices(

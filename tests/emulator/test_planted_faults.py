@@ -79,7 +79,7 @@ def reference():
 
 def plan_for(config):
     if config.cluster > 1 and not HAS_CLUSTERS:
-        pytest.skip("this Triton has no TMA multicast")
+        pytest.skip("clusters need Triton 3.9")
     config.validate(PROBLEM, TARGET)
     return config.plan(PROBLEM, TARGET, PROBLEM.operands())
 

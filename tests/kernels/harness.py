@@ -15,7 +15,7 @@ from tuner.kernels.target import TARGETS
 
 H100 = TARGETS["h100"]
 THREE_SMS = replace(H100, sm_count=3)  # So that small problems have more tiles than programs.
-needs_clusters = pytest.mark.skipif(not HAS_CLUSTERS, reason="this Triton has no TMA multicast")
+needs_clusters = pytest.mark.skipif(not HAS_CLUSTERS, reason="clusters need Triton 3.9")
 LOADS = ["cyclic", "tilewise", "hybrid", "async_cyclic", "async_strided", "tma"]
 VARIANTS = [
     (tile, load, specialized)
